@@ -1,5 +1,9 @@
 //! How many permits, over what time.
 
+pub(crate) mod grammar;
+mod scanner;
+mod text;
+
 use std::time::Duration;
 
 /// A number of permits per period, and how many may be taken at once.
