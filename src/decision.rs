@@ -20,6 +20,16 @@ impl Permit {
         Self { count, at_nanos, delay_nanos: 0 }
     }
 
+    /// A grant that no state records, so that a refund has nothing to give back.
+    #[inline]
+    pub(crate) const fn uncounted(count: u64) -> Self {
+        Self::new(count, u64::MAX)
+    }
+
+    pub(crate) const fn is_counted(&self) -> bool {
+        self.at_nanos != u64::MAX
+    }
+
     /// How many permits were granted.
     pub const fn count(&self) -> u64 {
         self.count
@@ -45,6 +55,12 @@ impl Denied {
     #[inline]
     pub(crate) fn after(wait_nanos: u64) -> Self {
         Self { wait_nanos: wait_nanos.min(u64::MAX - 1), index: 0 }
+    }
+
+    /// The answer to a question that spends nothing.
+    #[inline]
+    pub(crate) fn unless_due(wait_nanos: u64, n: u64) -> Result<Permit, Self> {
+        if wait_nanos == 0 { Ok(Permit::uncounted(n)) } else { Err(Self::after(wait_nanos)) }
     }
 
     /// How long until the same call would pass, if nobody else takes permits meanwhile.

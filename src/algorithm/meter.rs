@@ -1,0 +1,234 @@
+//! The arithmetic of the token bucket, the leaky bucket and the smooth limiter without warm-up.
+//!
+//! **Model.** The head is the *level*: the tick at which everything granted so far is paid for. At
+//! 10 per second, three permits taken at 0 ms leave a level of 300 ms. A request starts at the level,
+//! or now if that is later, and raises it by its cost. The three differ in when it is due:
+//!
+//! | | due when | `slack` | `queue` |
+//! |---|---|---|---|
+//! | token bucket | its own end is within `slack` of now | the burst | any |
+//! | leaky bucket | its start is now | none | the burst |
+//! | smooth | its start is within `slack` of now | one second | any |
+//!
+//! **Invariant.** Only a credit lowers the level, and the level alone says what may pass.
+//!
+//! **Rounding.** Now is rounded down to a tick and waits are rounded up. A tick is at most 1 ns,
+//! unless the burst takes over 18 years to earn; then it grows, up to 500 ns.
+//!
+//! **Overflow.** See `Scale`. A level that would pass the end of the word stays there.
+
+use super::pack::pack_fields;
+use super::rule::{Gauge, Outcome};
+use super::scale::{self, Scale, saturate};
+use super::state::{HEAD_MAX, State};
+use crate::clock::Clock;
+use crate::decision::{Denied, Permit};
+use crate::error::{ConfigError, ensure};
+use crate::quota::Quota;
+use crate::request::{Mode, Request};
+use crate::sync::Backoff;
+
+/// The most ticks in a burst: half of what the word has to spare.
+const LARGEST_BURST: u64 = 1 << 60;
+/// The longest tick for which a wait is still right to within 1 µs.
+const LONGEST_TICK_NANOS: u64 = 500;
+/// The bits after the point in `nanos_per_tick`.
+const FRACTION_BITS: u32 = 53;
+/// Marks, in `Permit::at_nanos`, a permit whose caller was willing to queue.
+const RESERVED: u64 = 1 << 63;
+
+/// With `PAYS_FIRST`, a request waits for its own cost; without, the next one does.
+#[derive(Clone, Copy, Debug)]
+pub struct Meter<const PAYS_FIRST: bool> {
+    pub(crate) scale: Scale,
+    /// Rounded up. It spares a refusal the division in `Scale::nanos_in`.
+    nanos_per_tick: u64,
+    /// The ticks that may be unpaid without a wait.
+    pub(crate) slack: u64,
+    /// The longest wait, in ticks, that a reservation is given.
+    pub(crate) queue: u64,
+    /// The unpaid ticks at which `Status` shows nothing remaining.
+    pub(crate) size: u64,
+}
+
+pack_fields!(impl[const P: bool] for Meter<P> { scale, nanos_per_tick, slack, queue, size });
+
+impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
+    /// A meter that lets `burst` permits go unpaid, and queues without end.
+    pub(crate) fn new(quota: Quota, burst: u64, origin_nanos: u64) -> Result<Self, ConfigError> {
+        scale::check_rate(quota)?;
+        let interval_nanos = scale::interval_nanos(quota);
+        let cost = interval_nanos.min(LARGEST_BURST / burst.max(1));
+        let coarsest = interval_nanos.div_ceil(LONGEST_TICK_NANOS);
+        ensure!(
+            cost >= coarsest,
+            "a burst of {burst} is too large for {} permits in {:?}; the most is {}",
+            quota.permits(),
+            quota.period(),
+            LARGEST_BURST / coarsest
+        );
+        let scale = Scale::new(quota, cost, origin_nanos)?;
+        let one = 1_u128 << (FRACTION_BITS + scale::FRACTION_BITS);
+        let nanos_per_tick = one.div_ceil(scale.ticks_per_nano.into()) as u64;
+        Ok(Self { scale, nanos_per_tick, slack: burst * cost, queue: u64::MAX, size: burst * cost })
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.size / self.scale.cost
+    }
+
+    #[inline]
+    fn nanos_in(&self, ticks: u64) -> u64 {
+        let scaled = u128::from(ticks) * u128::from(self.nanos_per_tick);
+        saturate((scaled + ((1 << FRACTION_BITS) - 1)) >> FRACTION_BITS)
+    }
+
+    /// The level after `n` more permits.
+    #[inline]
+    pub(crate) fn raise(&self, level: u64, n: u64) -> u64 {
+        let raised = u128::from(n) * u128::from(self.scale.cost) + u128::from(level);
+        raised.min(HEAD_MAX.into()) as u64
+    }
+
+    #[inline]
+    fn gauge(&self, level: u64, now: u64, request: &Request) -> Gauge {
+        if !request.report {
+            return Gauge::default();
+        }
+        let unpaid = level.saturating_sub(now);
+        let remaining = self.size.saturating_sub(unpaid) / self.scale.cost;
+        Gauge { remaining, reset_nanos: self.nanos_in(unpaid) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let backoff = Backoff::new();
+        let patience = self.scale.ticks_in(request.max_wait_nanos()).min(self.queue);
+        loop {
+            let level = state.head()?;
+            let now_nanos = clock.now_nanos();
+            let now = self.scale.tick_at(now_nanos);
+            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
+            let start = level.max(asked + state.held_back() * self.scale.cost);
+            let start =
+                if request.ahead() > 0 { self.raise(start, request.ahead()) } else { start };
+            let end = self.raise(start, request.n);
+            let wait = if PAYS_FIRST { end } else { start }.saturating_sub(now + self.slack);
+            if wait > patience && !request.is_forced() {
+                let denied = Denied::after(self.nanos_in(wait - patience));
+                return Ok((Err(denied), self.gauge(level, now, &request)));
+            }
+            if !request.spends() {
+                return Ok((Ok(Permit::uncounted(request.n)), self.gauge(level, now, &request)));
+            }
+            if state.swap_head(level, end) {
+                let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
+                let permit = permit(&request, now_nanos, wait_nanos);
+                return Ok((Ok(permit), self.gauge(end, now, &request)));
+            }
+            backoff.spin();
+        }
+    }
+
+    pub(crate) fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        let unconditional = PAYS_FIRST && permit.at_nanos & RESERVED == 0;
+        loop {
+            let level = state.head()?;
+            let next_due = level.saturating_sub(self.slack);
+            let own_cost = if PAYS_FIRST { 0 } else { self.raise(0, permit.count) };
+            let allowed = unconditional
+                || is_last(&self.scale, permit, next_due.saturating_sub(own_cost))
+                || next_due <= self.scale.tick_at(clock.now_nanos());
+            if !allowed || state.swap_head(level, level.saturating_sub(self.raise(0, n))) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Keeps as permits what fits both bursts, and the rest as a wait.
+    pub(crate) fn convert(&self, old: &Self, level: u64, now_nanos: u64) -> u64 {
+        let unpaid = level.saturating_sub(old.scale.tick_at(now_nanos));
+        if unpaid == 0 {
+            return 0;
+        }
+        let kept = unpaid.min(old.slack).min(old.scale.same_permits(&self.scale, self.slack));
+        let wait =
+            self.scale.carry_wait(&old.scale, unpaid - kept, unpaid.saturating_sub(old.slack));
+        let level = self.scale.tick_at(now_nanos) + self.scale.same_permits(&old.scale, kept);
+        level.saturating_add(wait).min(HEAD_MAX)
+    }
+}
+
+/// The permit for a request that is due in `wait_nanos`.
+#[inline]
+pub(crate) fn permit(request: &Request, now_nanos: u64, wait_nanos: u64) -> Permit {
+    match request.mode {
+        Mode::Take { max_wait_nanos: 0 } => Permit::new(request.n, now_nanos),
+        Mode::Take { max_wait_nanos } => Permit {
+            count: request.n,
+            at_nanos: now_nanos | RESERVED,
+            delay_nanos: wait_nanos.min(max_wait_nanos),
+        },
+        _ => Permit::new(request.n, now_nanos.saturating_add(wait_nanos).min(RESERVED - 1)),
+    }
+}
+
+/// Whether nobody was queued after `permit`, given when the last caller of its size would be due.
+///
+/// Crediting a permit with others behind it would hand their turns out again. Any later caller adds
+/// a whole permit's cost, so half of one absorbs rounding.
+pub(crate) fn is_last(scale: &Scale, permit: &Permit, last_due: u64) -> bool {
+    let due_nanos = (permit.at_nanos & !RESERVED).saturating_add(permit.delay_nanos);
+    last_due <= scale.tick_at(due_nanos) + scale.cost / 2
+}
+
+/// Implements the parts of `Rule` that a newtype around a [`Meter`] takes from it unchanged.
+macro_rules! metered {
+    () => {
+        fn limit(&self) -> u64 {
+            self.0.limit()
+        }
+
+        #[inline(always)]
+        fn decide<S: State>(
+            &self,
+            state: &S,
+            clock: &impl Clock,
+            request: $crate::request::Request,
+        ) -> Result<$crate::algorithm::rule::Outcome, S::Stale> {
+            self.0.decide(state, clock, request)
+        }
+
+        fn credit<S: State>(
+            &self,
+            state: &S,
+            clock: &impl Clock,
+            permit: &$crate::decision::Permit,
+            n: u64,
+        ) -> Result<(), S::Stale> {
+            self.0.credit(state, clock, permit, n)
+        }
+
+        fn convert<S: State>(
+            &self,
+            old: &Self,
+            _: &S,
+            head: u64,
+            now: u64,
+        ) -> Result<u64, S::Stale> {
+            Ok(self.0.convert(&old.0, head, now))
+        }
+    };
+}
+pub(crate) use metered;

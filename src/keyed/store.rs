@@ -1,0 +1,273 @@
+//! Decisions by hash: a key that has a slot, a newcomer, and a full table.
+//!
+//! **A newcomer** reserves a vacant or idle slot, fills it with a copy of its overflow slot, and
+//! shows it as a candidate. Two threads can do that at once for one key, in different slots. Each
+//! then looks at the other slots, after a fence, so at least one sees the other, and only one
+//! candidate is ever pinned.
+//!
+//! **With no room**, newcomers spend from the overflow slot itself. Since every key's first state is
+//! a copy of that, a key that later gets a slot brings along at least what it has used.
+
+use crossbeam_utils::CachePadded;
+
+use super::WhenFull;
+use super::table::{KeyHash, Table};
+use crate::algorithm::{Rule, State};
+use crate::builder::Algorithm;
+use crate::clock::{Clock, Instant};
+use crate::decision::{Denied, Permit};
+use crate::live::{Phase, Plans, Seals, Slot, Stale, Tag};
+use crate::request::{Decision, Request};
+use crate::sync::{AtomicU64, Ordering, fence, yield_now};
+
+/// A newcomer looks no further than its first group while this many slots there are vacant, so
+/// that most lookups end there.
+const AMPLE: u32 = 4;
+
+#[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
+pub struct Store<T: Algorithm> {
+    pub(super) table: Table,
+    pub(super) plans: Plans<T>,
+    pub(super) when_full: WhenFull,
+    /// A statistic, so relaxed.
+    pub(super) overflows: CachePadded<AtomicU64>,
+}
+
+/// The free slots of a group.
+#[derive(Default)]
+struct Room<'a> {
+    vacant: u32,
+    idle: u32,
+    /// A vacant slot if there is one, since an idle key may well come back.
+    best: Option<(Slot<'a>, Tag)>,
+}
+
+impl Room<'_> {
+    fn score(&self) -> u32 {
+        2 * self.vacant + self.idle
+    }
+}
+
+impl<T: Algorithm> Store<T> {
+    #[inline(always)]
+    pub(super) fn decide(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
+        if !(T::LIVE && self.plans.pause.is_set())
+            && let Some((slot, tag)) = self.table.find(hash)
+            && let Ok(decision) = self.plans.decide(slot, tag, plan, request)
+        {
+            return decision;
+        }
+        self.decide_slowly(hash, plan, request)
+    }
+
+    #[inline(never)]
+    fn decide_slowly(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
+        let decide = |request| loop {
+            let attempt = match self.table.find(hash) {
+                Some((slot, tag)) => self.plans.decide(slot, tag, plan, request),
+                None => self.welcome(hash, plan, request),
+            };
+            if let Ok(decision) = attempt {
+                return decision;
+            }
+        };
+        if T::LIVE && self.plans.pause.is_set() {
+            return self.plans.pause.apply(&self.plans.clock, request, &decide);
+        }
+        decide(request)
+    }
+
+    /// Decides for a key that has no slot.
+    fn welcome(&self, hash: KeyHash, plan: usize, request: Request) -> Result<Decision, Stale> {
+        let overflow = self.plans.get(plan).shared(hash.0);
+        let first = self.plans.view(overflow, overflow.tag())?;
+        let now = Instant(self.plans.clock.now_nanos());
+        let preview = first.policy.decide(&first.state, &now, request.dry_run())?;
+        let refused =
+            preview.verdict.is_err() && request.max_wait_nanos() == 0 && !request.is_forced();
+        if refused || !request.spends() || !first.policy.reaches_rule(&request) {
+            return Ok(preview);
+        }
+        let Some((slot, tag)) = self.find_room(hash, now.0) else {
+            return self.overflow(hash, plan, request, preview);
+        };
+        if !tag.is(Phase::Vacant) {
+            self.evict(slot, tag, Some(now.0))?;
+            slot.set_tag(tag.reserved_for(hash.fingerprint()));
+        } else if !slot.swap_tag(tag, tag.reserved_for(hash.fingerprint())) {
+            return Err(Stale);
+        }
+        let reserved = tag.reserved_for(hash.fingerprint());
+        // Pairs with the fence in `overflow`: the copy has that grant, or that thread sees this slot.
+        fence(Ordering::SeqCst);
+        let candidate = loop {
+            if let Ok(tag) = self.inherit(slot, reserved, overflow) {
+                break tag.with(Phase::Candidate);
+            }
+        };
+        if slot.swap_tag(reserved, candidate) {
+            self.elect(hash, slot, candidate);
+        }
+        if slot.tag().is(Phase::Doomed) {
+            slot.set_tag(reserved.with(Phase::Vacant));
+            return Err(Stale);
+        }
+        let decision = self.plans.decide_kept(slot, plan, request);
+        self.plans.unlock(slot);
+        Ok(decision)
+    }
+
+    /// How long until a slot may be given to another key.
+    #[inline(always)]
+    pub(super) fn idle_after(&self, slot: Slot<'_>, tag: Tag, now_nanos: u64) -> Option<u64> {
+        let view = tag.is(Phase::Open).then(|| self.plans.view(slot, tag))?.ok()?;
+        view.policy.rule.idle_after(&view.state, now_nanos).ok()
+    }
+
+    #[inline]
+    fn survey<'a>(&'a self, group: impl Iterator<Item = Slot<'a>>, now_nanos: u64) -> Room<'a> {
+        let mut room = Room::default();
+        for slot in group {
+            let tag = slot.tag();
+            if tag.is(Phase::Vacant) {
+                room.best = room.best.filter(|_| room.vacant > 0).or(Some((slot, tag)));
+                room.vacant += 1;
+            } else if self.idle_after(slot, tag, now_nanos) == Some(0) {
+                room.best = room.best.or(Some((slot, tag)));
+                room.idle += 1;
+            }
+        }
+        room
+    }
+
+    fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<(Slot<'_>, Tag)> {
+        let first = self.survey(self.table.first(hash), now_nanos);
+        if first.vacant >= AMPLE {
+            return first.best;
+        }
+        let second = self.survey(self.table.second(hash), now_nanos);
+        if first.score() >= second.score() { first.best } else { second.best }
+    }
+
+    /// Takes an open slot from its key, but given a time, only if it is idle then. On success the
+    /// caller owns the slot.
+    fn evict(&self, slot: Slot<'_>, tag: Tag, if_idle_at: Option<u64>) -> Result<(), Stale> {
+        let evicting = tag.with(Phase::Evicting);
+        if !slot.swap_tag(tag, evicting) {
+            return Err(Stale);
+        }
+        let retire = || {
+            let view = self.plans.view(slot, evicting)?;
+            // The head first: a grant after this load fails the swap, and one before is not idle.
+            let head = view.state.head()?;
+            let busy =
+                if_idle_at.map_or(Ok(0), |now| view.policy.rule.idle_after(&view.state, now))?;
+            if busy == 0 && view.state.retire(head) { Ok(()) } else { Err(Stale) }
+        };
+        retire().inspect_err(|_| slot.set_tag(tag))
+    }
+
+    /// Fills a reserved slot with a copy of `overflow`, and gives the tag that the copy is sealed for.
+    fn inherit(&self, slot: Slot<'_>, reserved: Tag, overflow: Slot<'_>) -> Result<Tag, Stale> {
+        let source = self.plans.view(overflow, overflow.tag())?;
+        let (tag, head) = (reserved.with_rule(source.rule), source.state.head()?);
+        slot.fill(Seals::new(tag, source.version), head, |index| source.state.ring(index))?;
+        if source.state.head()? == head { Ok(tag) } else { Err(Stale) }
+    }
+
+    /// Pins or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
+    fn elect(&self, hash: KeyHash, slot: Slot<'_>, candidate: Tag) {
+        fence(Ordering::SeqCst);
+        for other in self.table.both(hash).filter(|other| other.index != slot.index) {
+            loop {
+                let tag = other.tag();
+                let rival = tag.key() == candidate.key() && tag.is(Phase::Candidate);
+                if rival && other.index > slot.index {
+                    // If this fails, the rival may just have been pinned, so look again.
+                    if !other.swap_tag(tag, tag.with(Phase::Doomed)) {
+                        continue;
+                    }
+                } else if rival || tag.key() == candidate.key() && other.is_in_use(tag) {
+                    slot.swap_tag(candidate, candidate.with(Phase::Doomed));
+                    // The winner's owner may have stalled, and would beat every retry.
+                    if rival {
+                        self.elect(hash, other, tag);
+                    }
+                    return;
+                }
+                break;
+            }
+        }
+        slot.swap_tag(candidate, candidate.with(Phase::Pinned));
+    }
+
+    /// Whether the key has a slot by now, or is about to. A slot that is still reserved may have
+    /// copied the overflow too early, so it is doomed.
+    fn has_arrived(&self, hash: KeyHash) -> bool {
+        self.table.both(hash).any(|slot| {
+            loop {
+                let tag = slot.tag();
+                match tag.phase() {
+                    _ if tag.key() != hash.fingerprint() => return false,
+                    Phase::Reserved => _ = slot.swap_tag(tag, tag.with(Phase::Doomed)),
+                    Phase::Candidate => self.elect(hash, slot, tag),
+                    _ => return slot.is_in_use(tag),
+                }
+            }
+        })
+    }
+
+    #[cold]
+    fn overflow(
+        &self,
+        hash: KeyHash,
+        plan: usize,
+        request: Request,
+        mut preview: Decision,
+    ) -> Result<Decision, Stale> {
+        let shared = self.plans.get(plan).shared(hash.0);
+        if self.when_full == WhenFull::Share {
+            preview = self.plans.decide_kept(shared, plan, request);
+            fence(Ordering::SeqCst);
+            if self.has_arrived(hash) {
+                if let Ok(permit) = &preview.verdict {
+                    self.plans.credit_kept(shared, permit, permit.count);
+                }
+                return Err(Stale);
+            }
+        } else if self.table.find(hash).is_some() {
+            return Err(Stale);
+        } else if self.when_full == WhenFull::Admit || request.is_forced() {
+            preview.verdict = Ok(Permit::uncounted(request.n));
+        } else {
+            let now = self.plans.clock.now_nanos();
+            let waits =
+                self.table.both(hash).filter_map(|slot| self.idle_after(slot, slot.tag(), now));
+            let wait_nanos = waits.min().unwrap_or(0).max(1);
+            preview.verdict = Err(Denied::after(wait_nanos));
+            (preview.status.remaining, preview.status.reset_nanos) = (0, wait_nanos);
+        }
+        self.overflows.fetch_add(1, Ordering::Relaxed);
+        Ok(preview)
+    }
+
+    /// A key without a slot gets nothing back: the permit may not have come from the overflow.
+    pub(super) fn credit(&self, hash: KeyHash, permit: &Permit, n: u64) {
+        while let Some((slot, tag)) = self.table.find(hash) {
+            if self.plans.credit(slot, tag, permit, n).is_ok() {
+                return self.plans.lines.wake(hash.0);
+            }
+        }
+    }
+
+    /// Waits for the slot's owner, if it has one.
+    pub(super) fn reset(&self, hash: KeyHash) {
+        while let Some((slot, tag)) = self.table.find(hash) {
+            if tag.is(Phase::Open) && self.evict(slot, tag, None).is_ok() {
+                slot.set_tag(tag.with(Phase::Vacant));
+                return self.plans.lines.wake(hash.0);
+            }
+            yield_now();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The order in which callers wait.
+//!
+//! Waiters hold no permits. Only the front one of each line asks the limiter and keeps a timer, so a
+//! cancelled waiter has nothing to give back, and a permit causes one wake-up. Decisions never
+//! touch the lock here.
+
+use std::collections::BTreeMap;
+use std::ops::DerefMut;
+use std::sync::{Arc, PoisonError};
+use std::task::Waker;
+
+use crate::sync::{AtomicU64, Mutex, Ordering, fence};
+
+/// A limiter's lines, one for each key that has waiters.
+#[derive(Debug, Default)]
+pub(crate) struct Lines {
+    /// How many lines there are, so that callers can skip the lock when there is none.
+    count: AtomicU64,
+    all: Mutex<All>,
+}
+
+#[derive(Debug, Default)]
+struct All {
+    lines: BTreeMap<u64, Line>,
+    next_ticket: u64,
+    /// Departures until empty lines are next cleared away.
+    until_tidy: usize,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    /// By ticket number: whom to wake, and how many permits they want.
+    waiters: BTreeMap<u64, (Waker, u64)>,
+    /// The permits that all waiters want.
+    wanted: u128,
+    lateness: Lateness,
+}
+
+/// How late the last timer fired. The next callers come that much later than they would have, so
+/// the line remembers it for a while, even when empty.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Lateness {
+    pub(crate) nanos: u64,
+    pub(crate) until_nanos: u64,
+}
+
+/// A place in a line. Dropping it leaves the line.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    lines: Arc<Lines>,
+    key: u64,
+    number: u64,
+    n: u64,
+    /// The holder's latest reading of the clock.
+    pub(crate) now_nanos: u64,
+    /// What to tell the next callers.
+    pub(crate) lateness: Option<Lateness>,
+}
+
+/// What a new waiter finds.
+pub(crate) struct Arrival {
+    pub(crate) ticket: Ticket,
+    pub(crate) permits_ahead: u64,
+    pub(crate) late_nanos: u64,
+}
+
+impl Lines {
+    /// A panic under the lock can only come from a waker's `clone` or `drop`, and breaks nothing.
+    fn lock(&self) -> impl DerefMut<Target = All> {
+        self.all.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn join(self: &Arc<Self>, key: u64, n: u64, now_nanos: u64) -> Arrival {
+        let mut all = self.lock();
+        let number = all.next_ticket;
+        all.next_ticket += 1;
+        let line = all.lines.entry(key).or_default();
+        let permits_ahead = u64::try_from(line.wanted).unwrap_or(u64::MAX);
+        let late_nanos =
+            if now_nanos < line.lateness.until_nanos { line.lateness.nanos } else { 0 };
+        line.wanted += u128::from(n);
+        line.waiters.insert(number, (Waker::noop().clone(), n));
+        self.count.store(all.lines.len() as u64, Ordering::Relaxed);
+        drop(all);
+        // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
+        fence(Ordering::SeqCst);
+        let ticket = Ticket { lines: self.clone(), key, number, n, now_nanos, lateness: None };
+        Arrival { ticket, permits_ahead, late_nanos }
+    }
+
+    /// Has the front waiter for `key` ask again.
+    pub(crate) fn wake(&self, key: u64) {
+        self.wake_where(|all| all.lines.get(&key).and_then(Line::front));
+    }
+
+    /// Has the front waiter of every line ask again.
+    pub(crate) fn wake_all(&self) {
+        self.wake_where(|all| all.lines.values().filter_map(Line::front).collect::<Vec<_>>());
+    }
+
+    fn wake_where<W: IntoIterator<Item = Waker>>(&self, fronts: impl FnOnce(&All) -> W) {
+        fence(Ordering::SeqCst);
+        if !self.is_empty() {
+            let fronts = fronts(&self.lock());
+            fronts.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+impl Line {
+    fn front(&self) -> Option<Waker> {
+        self.waiters.first_key_value().map(|(_, (waker, _))| waker.clone())
+    }
+
+    fn is_front(&self, number: u64) -> bool {
+        self.waiters.first_key_value().is_some_and(|(&first, _)| first == number)
+    }
+
+    fn is_needed(&self, now_nanos: u64) -> bool {
+        !self.waiters.is_empty() || now_nanos < self.lateness.until_nanos
+    }
+}
+
+impl Ticket {
+    /// Leaves `waker` to be woken, and says whether this is the front of the line.
+    pub(crate) fn register(&self, waker: &Waker) -> bool {
+        let mut all = self.lines.lock();
+        let line = all.lines.entry(self.key).or_default();
+        let replaced = line.waiters.insert(self.number, (waker.clone(), self.n));
+        let is_front = line.is_front(self.number);
+        // Dropping a waker can drop its task, and with it another ticket.
+        drop(all);
+        drop(replaced);
+        is_front
+    }
+
+    /// The permits that earlier waiters still want.
+    pub(crate) fn permits_ahead(&self) -> u64 {
+        let mut all = self.lines.lock();
+        let ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
+        ahead.fold(0, |sum, (_, &(_, n))| n.saturating_add(sum))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut all = self.lines.lock();
+        let line = all.lines.entry(self.key).or_default();
+        let was_front = line.is_front(self.number);
+        let own_waker = line.waiters.remove(&self.number);
+        line.wanted -= u128::from(self.n);
+        line.lateness = self.lateness.unwrap_or(line.lateness);
+        let next = if was_front { line.front() } else { None };
+        if !line.is_needed(self.now_nanos) {
+            all.lines.remove(&self.key);
+        }
+        if all.until_tidy == 0 {
+            all.lines.retain(|_, line| line.is_needed(self.now_nanos));
+            all.until_tidy = all.lines.len() + 1;
+        }
+        all.until_tidy -= 1;
+        self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
+        drop(all);
+        drop(own_waker);
+        if let Some(next) = next {
+            next.wake();
+        }
+    }
+}

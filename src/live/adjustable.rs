@@ -1,0 +1,107 @@
+use std::time::Duration;
+use std::{fmt, iter};
+
+use super::pause::pausing;
+use super::plans::{DEFAULT_PLAN, Plans};
+use crate::algorithm::LARGEST_LOG;
+use crate::builder::{Algorithm, Builder, Kind, Reserving};
+use crate::clock::Clock;
+use crate::decision::{Denied, Permit};
+use crate::error::ConfigError;
+use crate::limiter::{Core, Limiter, Venue, describe};
+use crate::quota::Quota;
+use crate::request::{Decision, Request};
+
+/// A limiter whose quota can be changed, and which can be paused, while it is in use.
+///
+/// ```
+/// use tidegate::{Limiter, Quota, TokenBucket};
+///
+/// let limiter = TokenBucket::builder(Quota::per_hour(10)).adjustable().build()?;
+/// assert!(limiter.try_acquire(10).is_ok());
+///
+/// limiter.set_quota(Quota::per_hour(25))?;
+/// assert_eq!(limiter.status().remaining(), 15);
+/// # Ok::<(), tidegate::ConfigError>(())
+/// ```
+pub struct Adjustable<T: Algorithm> {
+    plans: Plans<Self>,
+}
+
+impl<T: Algorithm> Builder<T> {
+    /// Lets the quota change after `build`. It can be followed by [`keyed`](Self::keyed).
+    pub fn adjustable(self) -> Builder<Adjustable<T>> {
+        Builder { quota: self.quota, options: self.options, clock: self.clock }
+    }
+}
+
+impl<T: Algorithm> Adjustable<T> {
+    /// Changes the quota, and [keeps what was used](crate::manual::promises#changing-a-quota).
+    ///
+    /// Decisions stay lock-free meanwhile, and waiters go on under the new quota.
+    ///
+    /// # Errors
+    /// If the quota is outside the documented limits. The old one then stays.
+    pub fn set_quota(&self, quota: Quota) -> Result<(), ConfigError> {
+        self.plans.set(DEFAULT_PLAN, quota, iter::empty())
+    }
+
+    pausing!(plans);
+
+    #[inline(always)]
+    fn decide_unpaused(&self, request: Request) -> Decision {
+        self.plans.decide_kept(self.plans.get(0).shared(0), 0, request)
+    }
+}
+
+impl<T: Reserving> Adjustable<T> {
+    /// See [`TokenBucket::reserve`](crate::TokenBucket::reserve). A pause refuses it.
+    pub fn reserve(&self, n: u64, max_wait: Duration) -> Result<Permit, Denied> {
+        self.decide(Request::reserve(n, max_wait)).verdict
+    }
+}
+
+impl<T: Algorithm> Kind for Adjustable<T> {
+    type Rule = T::Rule;
+    type Clock = T::Clock;
+    type WithClock<D: Clock> = Adjustable<T::WithClock<D>>;
+
+    const LIVE: bool = true;
+
+    fn build(mut builder: Builder<Self>) -> Result<Self, ConfigError> {
+        builder.options.capacity.get_or_insert(LARGEST_LOG);
+        Ok(Self { plans: Plans::new(builder, 1, 1)? })
+    }
+}
+
+impl<T: Algorithm> Algorithm for Adjustable<T> {}
+
+impl<T: Reserving> Reserving for Adjustable<T> {}
+
+impl<T: Algorithm> Limiter for Adjustable<T> {}
+
+impl<T: Algorithm> Core for Adjustable<T> {
+    #[inline(always)]
+    fn decide(&self, request: Request) -> Decision {
+        if self.plans.pause.is_set() {
+            let decide = |request| self.decide_unpaused(request);
+            return self.plans.pause.apply(&self.plans.clock, request, &decide);
+        }
+        self.decide_unpaused(request)
+    }
+
+    fn credit(&self, permit: &Permit, n: u64) {
+        self.plans.credit_kept(self.plans.get(0).shared(0), permit, n);
+        self.plans.lines.wake(0);
+    }
+
+    fn venue(&self) -> Venue<'_> {
+        Venue::new(&self.plans.lines, 0, &self.plans.clock)
+    }
+}
+
+impl<T: Algorithm> fmt::Debug for Adjustable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe("Adjustable", self, f)
+    }
+}

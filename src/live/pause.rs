@@ -1,0 +1,87 @@
+//! Refusing everything until a given time.
+
+use std::time::Duration;
+
+use crate::clock::Clock;
+use crate::decision::{Denied, nanos};
+use crate::request::{Decision, Request};
+use crate::sync::{AtomicU64, Ordering::Relaxed};
+
+/// A pause is forgotten this long after its end, when no late waiter can be counted from inside it.
+const MEMORY_NANOS: u64 = 1_000_000_000;
+
+/// The word stands alone and publishes nothing, so every access is relaxed.
+#[derive(Default)]
+pub(crate) struct Pause {
+    /// Zero if there is no pause.
+    until_nanos: AtomicU64,
+}
+
+impl Pause {
+    pub(crate) fn extend(&self, clock: &impl Clock, by: Duration) {
+        self.until_nanos.fetch_max(clock.now_nanos().saturating_add(nanos(by)), Relaxed);
+    }
+
+    pub(crate) fn end(&self) {
+        self.until_nanos.swap(0, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        self.until_nanos.load(Relaxed) != 0
+    }
+
+    /// What `decide` answers, given the pause.
+    #[cold]
+    pub(crate) fn apply(
+        &self,
+        clock: &impl Clock,
+        mut request: Request,
+        decide: &dyn Fn(Request) -> Decision,
+    ) -> Decision {
+        let (until, now) = (self.until_nanos.load(Relaxed), clock.now_nanos());
+        if now >= until || request.is_forced() {
+            let since = now.saturating_sub(until);
+            if since > MEMORY_NANOS {
+                _ = self.until_nanos.compare_exchange(until, 0, Relaxed, Relaxed);
+            }
+            request.late_nanos = request.late_nanos.min(since);
+            return decide(request);
+        }
+        let Decision { mut verdict, mut status } = decide(request.dry_run());
+        if request.n > 0 {
+            let paused = Denied::after(until - now);
+            verdict = Err(verdict
+                .err()
+                .filter(|own| own.wait_nanos > paused.wait_nanos)
+                .unwrap_or(paused));
+        }
+        (status.remaining, status.reset_nanos) = (0, status.reset_nanos.max(until - now));
+        Decision { verdict, status }
+    }
+}
+
+/// The pausing verbs, for a type that keeps its `Plans` in the given field.
+macro_rules! pausing {
+    ($($plans:ident).+) => {
+        /// Refuses everything for this long, as an upstream `Retry-After` asks.
+        ///
+        /// It holds those who are already waiting too. A pause that ends later stays in force.
+        pub fn pause_for(&self, duration: std::time::Duration) {
+            self.$($plans).+.pause.extend(&self.$($plans).+.clock, duration);
+            self.$($plans).+.lines.wake_all();
+        }
+
+        /// Like [`pause_for`](Self::pause_for), for a `Retry-After` that gives a date.
+        pub fn pause_until(&self, time: std::time::SystemTime) {
+            self.pause_for(time.duration_since(std::time::SystemTime::now()).unwrap_or_default());
+        }
+
+        /// Ends a pause early.
+        pub fn resume(&self) {
+            self.$($plans).+.pause.end();
+            self.$($plans).+.lines.wake_all();
+        }
+    };
+}
+pub(crate) use pausing;

@@ -1,0 +1,4 @@
+//! The manual.
+
+#[doc = include_str!("../docs/promises.md")]
+pub mod promises {}

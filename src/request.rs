@@ -1,0 +1,103 @@
+//! The one question that every limiter answers, behind all of its verbs.
+
+use std::time::Duration;
+
+use crate::decision::{Denied, Permit, Status, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub(crate) n: u64,
+    pub(crate) mode: Mode,
+    /// How long ago the caller would have asked, had its timer been exact. Buckets may count the
+    /// grant from then, as they would a reservation.
+    pub(crate) late_nanos: u64,
+    /// Whether the status is wanted. A constant wherever a decision is inlined.
+    pub(crate) report: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Mode {
+    /// Spend, if the permits are due within this time. Windows take it as zero.
+    Take { max_wait_nanos: u64 },
+    /// Spend, whatever is left.
+    Force,
+    /// Spend nothing: would it pass, if this many permits were taken first?
+    Peek { ahead: u64 },
+}
+
+impl Request {
+    pub(crate) const STATUS: Self = Self::peek(0, 0).reporting(true);
+
+    #[inline]
+    const fn new(n: u64, mode: Mode) -> Self {
+        Self { n, mode, late_nanos: 0, report: false }
+    }
+
+    #[inline]
+    pub(crate) const fn take(n: u64) -> Self {
+        Self::new(n, Mode::Take { max_wait_nanos: 0 })
+    }
+
+    #[inline]
+    pub(crate) fn reserve(n: u64, max_wait: Duration) -> Self {
+        Self::new(n, Mode::Take { max_wait_nanos: nanos(max_wait) })
+    }
+
+    #[inline]
+    pub(crate) const fn force(n: u64) -> Self {
+        Self::new(n, Mode::Force)
+    }
+
+    #[inline]
+    pub(crate) const fn peek(n: u64, ahead: u64) -> Self {
+        Self::new(n, Mode::Peek { ahead })
+    }
+
+    #[inline]
+    pub(crate) const fn reporting(self, report: bool) -> Self {
+        Self { report, ..self }
+    }
+
+    /// The same question, spending nothing.
+    #[inline]
+    pub(crate) const fn dry_run(self) -> Self {
+        Self { mode: Mode::Peek { ahead: self.ahead() }, ..self }
+    }
+
+    #[inline]
+    pub(crate) const fn spends(&self) -> bool {
+        !matches!(self.mode, Mode::Peek { .. })
+    }
+
+    #[inline]
+    pub(crate) const fn is_forced(&self) -> bool {
+        matches!(self.mode, Mode::Force)
+    }
+
+    #[inline]
+    pub(crate) const fn ahead(&self) -> u64 {
+        if let Mode::Peek { ahead } = self.mode { ahead } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) const fn max_wait_nanos(&self) -> u64 {
+        if let Mode::Take { max_wait_nanos } = self.mode { max_wait_nanos } else { 0 }
+    }
+
+    /// For a sliding limit: the whole periods that those ahead fill, and the permits left over.
+    #[inline]
+    pub(crate) fn in_periods(&self, limit: u64) -> (u64, u64) {
+        if self.ahead() == 0 {
+            return (0, self.n.min(limit));
+        }
+        let before_last = self.ahead().saturating_add(self.n) - 1;
+        (before_last / limit, before_last % limit + 1)
+    }
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub(crate) verdict: Result<Permit, Denied>,
+    /// Meaningful only if the request asked for a report.
+    pub(crate) status: Status,
+}

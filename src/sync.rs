@@ -1,0 +1,55 @@
+//! Everything that the concurrent code takes from the platform.
+//!
+//! `loom-tests` compiles the same source files against its own version of this module.
+
+use std::cell::Cell;
+
+pub(crate) use std::sync::Mutex;
+pub(crate) use std::sync::atomic::{AtomicU64, Ordering, fence};
+pub(crate) use std::thread::yield_now;
+
+pub(crate) use crossbeam_utils::Backoff;
+
+thread_local! {
+    static SHARD_HINT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// The shard that this thread prefers, before reduction. It is `usize::MAX` until first set.
+#[inline]
+pub(crate) fn shard_hint() -> usize {
+    SHARD_HINT.get()
+}
+
+pub(crate) fn set_shard_hint(hint: usize) {
+    SHARD_HINT.set(hint);
+}
+
+/// The core that this thread runs on.
+#[cfg(target_os = "linux")]
+pub(crate) fn current_core() -> usize {
+    // SAFETY: `sched_getcpu` takes no arguments and has no preconditions.
+    usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(0)
+}
+
+/// Where the system has no cheap core number, threads are numbered in turn.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn current_core() -> usize {
+    static THREADS: AtomicU64 = AtomicU64::new(0);
+    THREADS.fetch_add(1, Ordering::Relaxed) as usize
+}
+
+/// Asks for huge pages behind a large table, where a lookup would otherwise miss the TLB.
+#[cfg(target_os = "linux")]
+pub(crate) fn advise_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skip = start.align_offset(HUGE_PAGE);
+    let len = size_of_val(memory).saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the range lies inside `memory`, and this advice changes neither contents nor access.
+        unsafe { libc::madvise(start.add(skip).cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn advise_huge_pages<T>(_: &mut [T]) {}

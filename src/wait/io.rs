@@ -1,0 +1,121 @@
+use std::io::{self, Read, Write};
+
+use super::Wait;
+use crate::decision::{Denied, Permit};
+use crate::limiter::Limiter;
+
+/// A reader or writer that pays one permit for each byte.
+///
+/// It implements [`Read`] and [`Write`], and with the `tokio` feature `AsyncRead` and `AsyncWrite` for
+/// a `T` that is `Unpin`. Buffers of any size work: each call moves at most about 10 ms of the rate, and
+/// gives back what it did not move. A quota of zero is an error of kind `QuotaExceeded`.
+///
+/// ```
+/// use std::io;
+/// use tidegate::{Quota, Throttled, TokenBucket};
+///
+/// let limiter = TokenBucket::new(Quota::per_second(1 << 20).burst(16 << 10));
+/// let mut source = Throttled::new(&[0; 20_000][..], &limiter);
+/// assert_eq!(io::copy(&mut source, &mut io::sink())?, 20_000);
+/// # Ok::<(), io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Throttled<T, L> {
+    pub(super) inner: T,
+    pub(super) limiter: L,
+    #[cfg(feature = "tokio")]
+    pub(super) waits: super::async_io::Waits,
+}
+
+impl<T, L: Limiter> Throttled<T, L> {
+    /// Throttles `inner`. To share one limit between streams, pass a reference or an `Arc`.
+    pub fn new(inner: T, limiter: L) -> Self {
+        Self {
+            inner,
+            limiter,
+            #[cfg(feature = "tokio")]
+            waits: Default::default(),
+        }
+    }
+
+    /// The reader or writer.
+    pub fn get_ref(&self) -> &T {
+        &self.inner
+    }
+
+    /// The reader or writer. Bytes moved through it are not counted.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.inner
+    }
+
+    /// Ends the throttling.
+    pub fn into_inner(self) -> T {
+        self.inner
+    }
+
+    fn transfer(
+        &mut self,
+        len: usize,
+        op: impl FnOnce(&mut T, usize) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut chunk = first_chunk(&self.limiter, len as u64);
+        let permit = loop {
+            match self.limiter.acquire(chunk) {
+                Ok(permit) => break permit,
+                Err(denied) => {
+                    chunk = smaller_chunk(&self.limiter, chunk, denied).map_err(no_quota)?
+                }
+            }
+        };
+        let result = op(&mut self.inner, chunk as usize);
+        settle(&self.limiter, permit, *result.as_ref().unwrap_or(&0));
+        result
+    }
+}
+
+/// How much of `len` to pay for at once: enough to keep calls few, and little enough to keep the flow even.
+pub(super) fn first_chunk(limiter: &impl Limiter, len: u64) -> u64 {
+    let status = limiter.status();
+    let in_10_ms =
+        u128::from(status.quota.permits()) * 10_000_000 / status.quota.period().as_nanos();
+    u64::try_from(in_10_ms).unwrap_or(u64::MAX).max(status.limit / 128).max(1).min(len)
+}
+
+/// What to try after `chunk` proved more than the limiter ever grants.
+pub(super) fn smaller_chunk(
+    limiter: &impl Limiter,
+    chunk: u64,
+    denied: Denied,
+) -> Result<u64, Denied> {
+    match limiter.status().limit {
+        _ if chunk <= 1 => Err(denied),
+        limit if (1..chunk).contains(&limit) => Ok(limit),
+        _ => Ok(chunk / 2),
+    }
+}
+
+pub(super) fn settle(limiter: &impl Limiter, permit: Permit, moved: usize) {
+    if permit.count != moved as u64 {
+        limiter.settle(permit, moved as u64);
+    }
+}
+
+pub(super) fn no_quota(denied: Denied) -> io::Error {
+    io::Error::new(io::ErrorKind::QuotaExceeded, denied)
+}
+
+impl<T: Read, L: Limiter> Read for Throttled<T, L> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        self.transfer(buf.len(), |inner, len| inner.read(&mut buf[..len]))
+    }
+}
+
+impl<T: Write, L: Limiter> Write for Throttled<T, L> {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        self.transfer(buf.len(), |inner, len| inner.write(&buf[..len]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}

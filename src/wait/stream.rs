@@ -1,0 +1,78 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_core::Stream;
+use pin_project_lite::pin_project;
+
+use super::async_io::ChunkWait;
+use crate::decision::Denied;
+use crate::limiter::Limiter;
+
+pin_project! {
+    /// A stream that hands out each item once it is paid for.
+    ///
+    /// An item may cost more than the burst. Under a quota of zero, each item is dropped and an error
+    /// takes its place.
+    ///
+    /// ```
+    /// use futures_util::{TryStreamExt, stream};
+    /// use tidegate::{Quota, ThrottledStream, TokenBucket};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tidegate::Denied> {
+    /// let bytes = TokenBucket::new(Quota::per_second(1_000).burst(4));
+    /// let chunks = stream::iter(["tide", "gate"]);
+    /// let paced = ThrottledStream::weighted(chunks, bytes, |chunk| chunk.len() as u64);
+    /// assert_eq!(paced.try_collect::<String>().await?, "tidegate");
+    /// # Ok(()) }
+    /// ```
+    #[must_use = "streams do nothing unless polled"]
+    pub struct ThrottledStream<S: Stream, L> {
+        #[pin]
+        inner: S,
+        limiter: L,
+        cost: fn(&S::Item) -> u64,
+        // The next item, and what is still to pay for it.
+        held: Option<(S::Item, u64)>,
+        wait: ChunkWait,
+    }
+}
+
+impl<S: Stream, L: Limiter> ThrottledStream<S, L> {
+    /// Each item costs one permit.
+    pub fn new(inner: S, limiter: L) -> Self {
+        Self::weighted(inner, limiter, |_| 1)
+    }
+
+    /// Each item costs what `cost` says, such as its length.
+    pub fn weighted(inner: S, limiter: L, cost: fn(&S::Item) -> u64) -> Self {
+        Self { inner, limiter, cost, held: None, wait: ChunkWait::default() }
+    }
+}
+
+impl<S: Stream, L: Limiter> Stream for ThrottledStream<S, L> {
+    type Item = Result<S::Item, Denied>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.project();
+        if this.held.is_none() {
+            *this.held = ready!(this.inner.poll_next(cx)).map(|item| {
+                let cost = (this.cost)(&item);
+                (item, cost)
+            });
+        }
+        while let Some((_, owed @ 1..)) = this.held {
+            match ready!(this.wait.poll(this.limiter, *owed, cx)) {
+                Ok(permit) => *owed -= permit.count,
+                Err(denied) => return Poll::Ready(this.held.take().map(|_| Err(denied))),
+            }
+        }
+        Poll::Ready(this.held.take().map(|(item, _)| Ok(item)))
+    }
+}
+
+impl<S: Stream, L: fmt::Debug> fmt::Debug for ThrottledStream<S, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThrottledStream").field("limiter", &self.limiter).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! One caller's wait, apart from how it sleeps.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::decision::{Denied, Permit, nanos};
+use crate::limiter::Limiter;
+use crate::line::{Arrival, Lateness, Ticket};
+use crate::request::Request;
+
+/// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
+/// not come out in a flood.
+const MOST_LATE_NANOS: u64 = 25_000_000;
+
+pub(crate) enum Step {
+    Done(Result<Permit, Denied>),
+    /// At the front: ask again at this time on the limiter's clock, or when woken.
+    Sleep {
+        until_nanos: u64,
+    },
+    /// Behind others: ask again when woken, or when the timeout is over.
+    Queue {
+        timeout: Option<Duration>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Waiter {
+    n: u64,
+    timeout_nanos: u64,
+    place: Option<Place>,
+}
+
+#[derive(Debug)]
+struct Place {
+    ticket: Ticket,
+    /// When the caller would have come, had the last timer been exact.
+    since_nanos: u64,
+    deadline_nanos: u64,
+    alarm_nanos: u64,
+}
+
+impl Waiter {
+    pub(crate) fn new(n: u64, timeout: Duration) -> Self {
+        Self { n, timeout_nanos: nanos(timeout), place: None }
+    }
+
+    /// Goes as far as it can without sleeping. Once done, the waiter is out of the line.
+    pub(crate) fn step(&mut self, limiter: &(impl Limiter + ?Sized), waker: &Waker) -> Step {
+        let step = match self.place.as_mut() {
+            Some(place) => place.step(limiter, self.n, waker),
+            None => match self.arrive(limiter) {
+                Ok(place) => self.place.insert(place).step(limiter, self.n, waker),
+                Err(verdict) => Step::Done(verdict),
+            },
+        };
+        if let Step::Done(_) = step {
+            self.place = None;
+        }
+        step
+    }
+
+    /// Joins the line, or gives the answer if there is nothing to wait for.
+    fn arrive(&self, limiter: &(impl Limiter + ?Sized)) -> Result<Place, Result<Permit, Denied>> {
+        let venue = limiter.venue();
+        if venue.lines.is_empty() || self.n == 0 {
+            match limiter.try_acquire(self.n) {
+                Err(denied) if can_wait(denied, self.timeout_nanos) => {}
+                verdict => return Err(verdict),
+            }
+        }
+        let now = venue.clock.now_nanos();
+        let Arrival { ticket, permits_ahead, late_nanos } =
+            venue.lines.join(venue.key, self.n, now);
+        let since_nanos = now.saturating_sub(late_nanos);
+        if permits_ahead > 0 {
+            let request = Request { late_nanos, ..Request::peek(self.n, permits_ahead) };
+            match limiter.decide(request).verdict {
+                Err(denied) if !can_wait(denied, self.timeout_nanos) => return Err(Err(denied)),
+                _ => {}
+            }
+        }
+        let deadline_nanos = now.saturating_add(self.timeout_nanos);
+        Ok(Place { ticket, since_nanos, deadline_nanos, alarm_nanos: u64::MAX })
+    }
+}
+
+fn can_wait(denied: Denied, time_left_nanos: u64) -> bool {
+    denied.retry_after().is_some() && denied.wait_nanos <= time_left_nanos
+}
+
+impl Place {
+    fn step(&mut self, limiter: &(impl Limiter + ?Sized), n: u64, waker: &Waker) -> Step {
+        let venue = limiter.venue();
+        // Before asking, so that a refund or a new quota that comes just after is not missed.
+        let is_front = self.ticket.register(waker);
+        let now = venue.clock.now_nanos();
+        self.ticket.now_nanos = now;
+        let is_timed = self.deadline_nanos < u64::MAX;
+        let time_left = if is_timed { self.deadline_nanos.saturating_sub(now) } else { u64::MAX };
+        if !is_front && time_left > 0 {
+            return Step::Queue { timeout: is_timed.then(|| Duration::from_nanos(time_left)) };
+        }
+        if !is_front {
+            let request = Request::peek(n, self.ticket.permits_ahead());
+            return Step::Done(Err(limiter
+                .decide(request)
+                .verdict
+                .err()
+                .unwrap_or(Denied::after(1))));
+        }
+        if let Some(late) = now.checked_sub(self.alarm_nanos) {
+            let until_nanos = now.saturating_add(MOST_LATE_NANOS);
+            self.ticket.lateness = Some(Lateness { nanos: late.min(MOST_LATE_NANOS), until_nanos });
+        }
+        let late_nanos = now.saturating_sub(self.since_nanos).min(MOST_LATE_NANOS);
+        match limiter.decide(Request { late_nanos, ..Request::take(n) }).verdict {
+            Err(denied) if can_wait(denied, time_left) => {
+                self.alarm_nanos = now.saturating_add(denied.wait_nanos.min(venue.recheck_nanos));
+                Step::Sleep { until_nanos: self.alarm_nanos }
+            }
+            verdict => Step::Done(verdict),
+        }
+    }
+}
