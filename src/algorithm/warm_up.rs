@@ -123,7 +123,7 @@ impl WarmUp {
             let before = self.decode(head, anchor).cooled(asked);
             let start = self.take(before, request.ahead());
             let mut end = self.take(start, request.n);
-            let until = |tick: u64| self.scale.start_of(tick).saturating_sub(now_nanos);
+            let until = |tick: u64| self.scale.start_of(tick).saturating_sub(now_nanos).max(1);
             let wait_nanos = if start.next > now { until(start.next) } else { 0 };
 
             // The queue's end only counts the plain price, so that waiting cannot move it.

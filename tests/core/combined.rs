@@ -1,0 +1,65 @@
+//! Several limits as one.
+
+use tidegate::clock::ManualClock;
+use tidegate::*;
+
+use crate::support::*;
+
+#[test]
+fn refused_calls_spend_nothing_of_the_daily_limit() {
+    each(BURSTING, Quota::per_day(1_000), |daily| {
+        let per_second = try_build(Kind::Token, Form::Keyed, Quota::per_second(10)).unwrap();
+        let both = Combined::new((&**daily, &*per_second));
+        assert_eq!(
+            in_parallel(4, |_| (0..250).filter(|_| both.try_acquire(1).is_ok()).count() as u64),
+            10
+        );
+        assert_eq!(daily.status().remaining(), 990);
+    });
+}
+
+#[test]
+fn a_refusal_names_the_limit_with_the_longest_wait() {
+    let quotas = [Quota::per_second(2), Quota::per_hour(2), Quota::per_minute(2)];
+    let [a, b, c] = quotas.map(|quota| try_build(Kind::Log, Form::Plain, quota).unwrap());
+    let all = Combined::new((&*a, &*b, &*c));
+    all.try_acquire(2).unwrap();
+    let (verdict, status) = all.try_acquire_with_status(1);
+    let denied = verdict.unwrap_err();
+    assert_eq!((denied.limit_index(), denied.retry_after()), (1, Some(secs(3_600))));
+    assert_eq!(status.quota(), quotas[1]);
+}
+
+#[test]
+fn the_status_is_that_of_the_tightest_limit() {
+    let both =
+        Combined::new((TokenBucket::new(Quota::per_hour(9)), SlidingLog::new(Quota::per_hour(4))));
+    assert_eq!(both.try_acquire_with_status(1).1.remaining(), 3);
+    assert_eq!(both.try_acquire_up_to(100).unwrap().count(), 3);
+    assert_eq!(both.limits().0.status().remaining(), 5);
+}
+
+#[test]
+fn a_grant_is_rolled_back_when_a_later_limit_refuses() {
+    // The second mention of one limiter passes the first look, and then finds the permits gone.
+    each(ALL, Quota::per_second(100), |s| {
+        let once = try_build(Kind::Token, Form::Plain, Quota::per_second(1)).unwrap();
+        let before = s.status();
+        let denied = Combined::new((&**s, &*once, &*once)).try_acquire(1).unwrap_err();
+        assert_eq!((denied.limit_index(), s.status(), once.status().remaining()), (2, before, 1));
+    });
+}
+
+#[test]
+fn settling_reaches_every_limit_whatever_its_clock_reads() {
+    each(BURSTING, Quota::per_minute(100), |s| {
+        let clock = ManualClock::new();
+        clock.set(YEAR);
+        let first = SlidingLog::builder(Quota::per_minute(50)).clock(clock).build().unwrap();
+        s.clock.set(secs(100));
+        let both = Combined::new((&first, &**s));
+        both.settle(both.try_acquire(40).unwrap(), 5);
+        both.settle(both.try_acquire(10).unwrap(), 20);
+        assert_eq!((first.status().remaining(), s.status().remaining()), (25, 75));
+    });
+}

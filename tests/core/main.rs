@@ -1,0 +1,17 @@
+//! The in-memory limiters, through the public API.
+
+mod allocations;
+mod behaviour;
+mod buckets;
+mod changing;
+mod combined;
+mod config;
+mod keyed;
+mod sharded;
+mod streams;
+mod support;
+mod vectors;
+mod waiting;
+#[cfg(feature = "tokio")]
+mod waiting_async;
+mod windows;
