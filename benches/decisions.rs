@@ -22,6 +22,8 @@ fn decisions(criterion: &mut Criterion) {
         for threads in thread_counts() {
             for case in &scenario.cases {
                 group.bench_function(BenchmarkId::new(case.name, threads), |bencher| {
+                    // Fills a keyed table, which criterion would otherwise take for a slow call.
+                    (case.prepare)();
                     bencher.iter_custom(|calls| {
                         // Threads draw on one count, so that they all stop together.
                         let made = AtomicU64::new(threads as u64 * BATCH);
