@@ -1,1 +1,37 @@
+//! Model checks of the real files in `src/`, compiled against the `sync` and `clock` modules here.
+//!
+//! To add a model, mount its file below, describe the race with [`race::Race`] in `models/`, and put a
+//! bug for it in `bugs.txt`. `docs/verification.md` says what the models prove.
+#![cfg(test)]
+#![allow(dead_code)]
 
+mod clock;
+mod memory;
+mod models;
+mod race;
+mod steps;
+mod sync;
+
+macro_rules! mount {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[allow(dead_code, unused_imports, unused_macros, unfulfilled_lint_expectations)]
+        #[path = $path]
+        mod $name;
+    )*};
+}
+
+mount! {
+    algorithm: "../../src/algorithm/mod.rs",
+    builder: "../../src/builder.rs",
+    combined: "../../src/combined.rs",
+    decision: "../../src/decision.rs",
+    error: "../../src/error.rs",
+    keyed: "../../src/keyed/mod.rs",
+    limiter: "../../src/limiter.rs",
+    line: "../../src/line.rs",
+    live: "../../src/live/mod.rs",
+    quota: "../../src/quota/mod.rs",
+    request: "../../src/request.rs",
+    sharded: "../../src/sharded/mod.rs",
+    waiter: "../../src/wait/waiter.rs",
+}

@@ -1,0 +1,57 @@
+//! The models' version of `src/clock`. All its clocks show one time, which a step can move.
+//!
+//! Like a processor's counter, and unlike an atomic, a reading is never stale and orders no memory.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::memory::Word;
+
+pub trait Clock: Send + Sync {
+    fn now_nanos(&self) -> u64;
+
+    fn is_cheap(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DefaultClock;
+
+pub type UtcClock = DefaultClock;
+
+impl DefaultClock {
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Clock for DefaultClock {
+    fn now_nanos(&self) -> u64 {
+        Word::CLOCK.sample()
+    }
+}
+
+/// The same time, from a clock that a sharded bucket reads at every grant.
+pub(crate) struct CheapClock;
+
+impl Clock for CheapClock {
+    fn now_nanos(&self) -> u64 {
+        DefaultClock.now_nanos()
+    }
+
+    fn is_cheap(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) struct Instant(pub(crate) u64);
+
+impl Clock for Instant {
+    fn now_nanos(&self) -> u64 {
+        self.0
+    }
+}
+
+pub(crate) fn advance(nanos: u64) {
+    _ = Word::CLOCK.update(|now| Some(now + nanos), |atomic| _ = atomic.fetch_add(nanos, Relaxed));
+}

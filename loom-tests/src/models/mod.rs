@@ -1,0 +1,4 @@
+//! The races, one file for each protocol.
+
+mod harness;
+mod token_bucket;

@@ -1,0 +1,150 @@
+//! The models' version of `src/sync.rs`.
+
+use std::ops::{Deref, DerefMut};
+pub(crate) use std::sync::atomic::Ordering;
+use std::sync::{LockResult, PoisonError};
+
+use crate::memory::{self, LOCAL, SHARD_HINTS, Word};
+
+#[derive(Debug)]
+pub(crate) struct AtomicU64(Word);
+
+macro_rules! updates {
+    ($($name:ident: $change:expr,)*) => {$(
+        #[allow(dead_code, reason = "which of them the mounted files use is their affair")]
+        pub(crate) fn $name(&self, value: u64, order: Ordering) -> u64 {
+            let change = |old| Some($change(old, value));
+            self.0.update(change, |atomic| _ = atomic.$name(value, order)).unwrap()
+        }
+    )*};
+}
+
+impl AtomicU64 {
+    pub(crate) fn new(value: u64) -> Self {
+        Self(Word::new(value))
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> u64 {
+        self.0.load(order)
+    }
+
+    pub(crate) fn store(&self, value: u64, order: Ordering) {
+        self.swap(value, order);
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        old: u64,
+        new: u64,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<u64, u64> {
+        let change = |latest| (latest == old).then_some(new);
+        self.0.update(change, |atomic| _ = atomic.compare_exchange(old, new, success, failure))
+    }
+
+    updates! {
+        swap: |_, new| new,
+        fetch_add: u64::wrapping_add,
+        fetch_sub: u64::wrapping_sub,
+        fetch_max: u64::max,
+        fetch_min: u64::min,
+        fetch_and: std::ops::BitAnd::bitand,
+        fetch_or: std::ops::BitOr::bitor,
+    }
+}
+
+impl Default for AtomicU64 {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl From<u64> for AtomicU64 {
+    fn from(value: u64) -> Self {
+        Self::new(value)
+    }
+}
+
+pub(crate) fn fence(order: Ordering) {
+    memory::with_loom(|| loom::sync::atomic::fence(order));
+}
+
+fn wait<T>(how: impl FnOnce() -> T) -> Option<T> {
+    let local = LOCAL.get();
+    assert!(
+        local.may_wait || std::thread::panicking(),
+        "not lock-free: thread {} waits",
+        local.index
+    );
+    memory::with_loom(how)
+}
+
+pub(crate) fn yield_now() {
+    wait(loom::thread::yield_now);
+}
+
+/// The data is apart from loom's lock, so that it can also be used outside a race.
+#[derive(Debug)]
+pub(crate) struct Mutex<T> {
+    gate: Option<loom::sync::Mutex<()>>,
+    data: std::sync::Mutex<T>,
+}
+
+pub(crate) struct MutexGuard<'a, T> {
+    data: std::sync::MutexGuard<'a, T>,
+    _gate: Option<loom::sync::MutexGuard<'a, ()>>,
+}
+
+impl<T: Default> Default for Mutex<T> {
+    fn default() -> Self {
+        Self { gate: memory::in_loom().then(Default::default), data: Default::default() }
+    }
+}
+
+impl<T> Mutex<T> {
+    pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
+        let _gate = wait(|| self.gate.as_ref().expect("made in this run").lock().unwrap());
+        Ok(MutexGuard { data: self.data.lock().unwrap_or_else(PoisonError::into_inner), _gate })
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.data
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.data
+    }
+}
+
+/// It does not yield to loom, so a retry that depends on another thread never ends, and is caught.
+pub(crate) struct Backoff;
+
+impl Backoff {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    pub(crate) fn spin(&self) {}
+}
+
+pub(crate) fn shard_hint() -> usize {
+    SHARD_HINTS.with_borrow(|hints| hints[current_core()])
+}
+
+pub(crate) fn set_shard_hint(hint: usize) {
+    SHARD_HINTS.with_borrow_mut(|hints| hints[current_core()] = hint);
+}
+
+/// Each thread has a core of its own.
+pub(crate) fn current_core() -> usize {
+    LOCAL.get().index
+}
+
+pub(crate) fn advise_huge_pages<T>(_: &mut [T]) {}
