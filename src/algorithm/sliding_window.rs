@@ -203,8 +203,11 @@ impl<S: State> View<'_, S> {
             );
         }
         // A failed swap is relaxed. These loads make the winners' words visible with the new head.
-        state.ring(self.word(0))?;
         self.end(rule.oldest)?;
+        // The copy can also have lost to a refund that stalled since the lap before.
+        if Head(state.ring(self.word(0))?).turn() != closed.turn() {
+            return Ok(());
+        }
         let step = if head.index() < rule.oldest { 1 } else { (1 << INDEX_BITS) - head.index() };
         state.swap_head(closed.0, (closed.0 + (step << TOTAL_BITS)) % CLOSED);
         Ok(())
