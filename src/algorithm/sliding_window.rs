@@ -177,6 +177,30 @@ impl<S: State> View<'_, S> {
         Ok(Gauge { remaining, reset_nanos: self.down_to(0)?.saturating_sub(now_nanos) })
     }
 
+    /// Moves `n` refunded permits from entry `own` to ever older ones, until they have expired.
+    ///
+    /// It can stop at any step: they then only stop counting sooner. Moved the other way, towards the
+    /// head, they would count for longer than if they had not been refunded.
+    fn backdate(&self, own: u64, granted_nanos: u64, mut n: u64) -> Result<(), S::Stale> {
+        let mut back = own + 1;
+        while back <= self.rule.oldest && n > 0 {
+            let words = || Ok((self.total(back)?, self.total(back - 1)?, self.end(back)?));
+            let (total, newer, end) = match words() {
+                Ok(words) => words,
+                // Starting again after a step would move somebody else's permits.
+                Err(_) if back > own + 1 => break,
+                Err(stale) => return Err(stale),
+            };
+            // A reused entry gets its end before its total, so the end is read last.
+            if end > granted_nanos {
+                break;
+            }
+            n = n.min(newer.since(total));
+            back += u64::from(self.state.swap_ring(self.word(back), total.0, total.plus(n)));
+        }
+        Ok(())
+    }
+
     /// Takes the rotation as far as it can. The caller then starts again.
     #[cold]
     fn rotate(&self, now_nanos: u64) -> Result<(), S::Stale> {
@@ -289,38 +313,30 @@ impl Rule for SlidingRule {
         }
     }
 
-    /// Moves the permits forward one entry at a time, by lowering that entry's total, and then takes
-    /// them off the head. Counting a permit later is always safe, so it can stop at any step.
+    /// Takes the permits off the head if they are in the open entry, and else backdates them.
     fn credit<S: State>(
         &self,
         state: &S,
         clock: &impl Clock,
         permit: &Permit,
-        mut n: u64,
+        n: u64,
     ) -> Result<(), S::Stale> {
-        let expiry = self.slot_end(permit.at_nanos).saturating_add(self.period_nanos);
-        let mut recorded_after = permit.at_nanos;
         loop {
             let view = self.view(state)?;
             if view.head.is_closed() {
                 view.rotate(clock.now_nanos())?;
                 continue;
             }
-            // Once a grant in the open slot may have relied on their expiry, they are not ours.
-            if expiry < view.end(0)? {
-                return Ok(());
-            }
-            let back = view.ending_after(recorded_after)?.saturating_sub(1);
-            let (total, end) = (view.total(back)?, view.end(back)?);
-            let moved = n.min(total.since(view.total(back + 1)?));
+            let (own, open) =
+                (view.ending_after(permit.at_nanos)?.saturating_sub(1), view.newer(1)?);
             if !view.is_current()? {
                 continue;
             }
-            if moved == 0 || back == 0 && state.swap_head(total.0, total.minus(moved)) {
-                return Ok(());
+            if own > 0 {
+                return view.backdate(own, permit.at_nanos, n);
             }
-            if back > 0 && state.swap_ring(view.word(back), total.0, total.minus(moved)) {
-                (recorded_after, n) = (end, moved);
+            if state.swap_head(view.head.0, view.head.minus(n.min(open))) {
+                return Ok(());
             }
         }
     }
