@@ -102,6 +102,10 @@ pub struct Status {
 }
 
 impl Status {
+    /// Stands in where nobody asked for the status.
+    pub(crate) const UNREPORTED: Self =
+        Self { quota: Quota::UNLIMITED, limit: 0, remaining: 0, reset_nanos: 0 };
+
     /// The quota in force.
     pub const fn quota(&self) -> Quota {
         self.quota

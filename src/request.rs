@@ -1,5 +1,6 @@
 //! The one question that every limiter answers, behind all of its verbs.
 
+use std::hint::black_box;
 use std::time::Duration;
 
 use crate::decision::{Denied, Permit, Status, nanos};
@@ -82,6 +83,16 @@ impl Request {
     #[inline]
     pub(crate) const fn max_wait_nanos(&self) -> u64 {
         if let Mode::Take { max_wait_nanos } = self.mode { max_wait_nanos } else { 0 }
+    }
+
+    /// Hands the request to a function that is not inlined.
+    ///
+    /// Passed directly, the request and the decision would have to live in memory on the fast path
+    /// too, where the compiler could no longer fold the request's constants. That halves the speed.
+    #[inline(always)]
+    pub(crate) fn aside(self, decide: impl FnOnce(Self) -> Decision) -> Decision {
+        let Decision { verdict, status } = decide(black_box(self));
+        Decision { verdict, status: if self.report { status } else { Status::UNREPORTED } }
     }
 
     /// For a sliding limit: the whole periods that those ahead fill, and the permits left over.

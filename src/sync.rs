@@ -8,7 +8,22 @@ pub(crate) use std::sync::Mutex;
 pub(crate) use std::sync::atomic::{AtomicU64, Ordering, fence};
 pub(crate) use std::thread::yield_now;
 
-pub(crate) use crossbeam_utils::Backoff;
+/// Steps aside after a lost race, so that the winner keeps the cache line for several decisions.
+pub(crate) struct Backoff(crossbeam_utils::Backoff);
+
+impl Backoff {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(crossbeam_utils::Backoff::new())
+    }
+
+    /// A single step is shorter than the line takes to travel, so the loser would be back at once.
+    #[inline]
+    pub(crate) fn spin(&self) {
+        (0..4).for_each(|_| std::hint::spin_loop());
+        self.0.spin();
+    }
+}
 
 thread_local! {
     static SHARD_HINT: Cell<usize> = const { Cell::new(usize::MAX) };

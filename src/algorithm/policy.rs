@@ -89,12 +89,9 @@ impl<R: Rule> Policy<R> {
                 if passes { Ok(Permit::uncounted(request.n)) } else { Err(Denied::NEVER) };
             (verdict, if request.report { self.gauge(state, clock)? } else { Gauge::default() })
         };
-        let limit = if request.report { self.limit() } else { 0 };
         let Gauge { remaining, reset_nanos } = gauge;
-        Ok(Decision {
-            verdict,
-            status: Status { quota: self.quota, limit, remaining, reset_nanos },
-        })
+        let status = || Status { quota: self.quota, limit: self.limit(), remaining, reset_nanos };
+        Ok(Decision { verdict, status: if request.report { status() } else { Status::UNREPORTED } })
     }
 
     fn gauge<S: State>(&self, state: &S, clock: &impl Clock) -> Result<Gauge, S::Stale> {

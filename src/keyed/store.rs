@@ -20,9 +20,9 @@ use crate::live::{Phase, Plans, Seals, Slot, Stale, Tag};
 use crate::request::{Decision, Request};
 use crate::sync::{AtomicU64, Ordering, fence, yield_now};
 
-/// A newcomer looks no further than its first group while this many slots there are vacant, so
+/// A newcomer looks no further than its first group while this many slots there are free, so
 /// that most lookups end there.
-const AMPLE: u32 = 4;
+const AMPLE: usize = 4;
 
 #[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
 pub struct Store<T: Algorithm> {
@@ -33,48 +33,59 @@ pub struct Store<T: Algorithm> {
     pub(super) overflows: CachePadded<AtomicU64>,
 }
 
-/// The free slots of a group.
-#[derive(Default)]
-struct Room<'a> {
-    vacant: u32,
-    idle: u32,
-    /// A vacant slot if there is one, since an idle key may well come back.
-    best: Option<(Slot<'a>, Tag)>,
+/// Some free slots of a group: how many, and the first.
+#[derive(Clone, Copy)]
+struct Free<'a> {
+    count: usize,
+    one: Option<(Slot<'a>, Tag)>,
 }
 
-impl Room<'_> {
-    fn score(&self) -> u32 {
-        2 * self.vacant + self.idle
+impl<'a> Free<'a> {
+    #[inline]
+    fn among(mut slots: impl Iterator<Item = (Slot<'a>, Tag)>) -> Self {
+        let one = slots.next();
+        Self { count: one.map_or(0, |_| 1 + slots.count()), one }
+    }
+
+    fn and(self, more: Self) -> Self {
+        Self { count: self.count + more.count, one: self.one.or(more.one) }
     }
 }
 
 impl<T: Algorithm> Store<T> {
     #[inline(always)]
     pub(super) fn decide(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
-        if !(T::LIVE && self.plans.pause.is_set())
-            && let Some((slot, tag)) = self.table.find(hash)
-            && let Ok(decision) = self.plans.decide(slot, tag, plan, request)
+        let found = self.table.find_first(hash);
+        if let Some((slot, tag)) = found
+            && let Some(decision) = self.plans.decide_quickly(slot, tag, plan, request)
         {
             return decision;
         }
-        self.decide_slowly(hash, plan, request)
+        let is_new = found.is_none();
+        request.aside(|request| self.decide_slowly(hash, plan, request, is_new))
     }
 
     #[inline(never)]
-    fn decide_slowly(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
-        let decide = |request| loop {
-            let attempt = match self.table.find(hash) {
-                Some((slot, tag)) => self.plans.decide(slot, tag, plan, request),
-                None => self.welcome(hash, plan, request),
-            };
-            if let Ok(decision) = attempt {
-                return decision;
+    fn decide_slowly(
+        &self,
+        hash: KeyHash,
+        plan: usize,
+        request: Request,
+        is_new: bool,
+    ) -> Decision {
+        self.plans.unless_paused(request, |request| {
+            let mut found = if is_new { None } else { self.table.find(hash) };
+            loop {
+                let attempt = match found {
+                    Some((slot, tag)) => self.plans.decide(slot, tag, plan, request),
+                    None => self.welcome(hash, plan, request),
+                };
+                match attempt {
+                    Ok(decision) => return decision,
+                    Err(Stale) => found = self.table.find(hash),
+                }
             }
-        };
-        if T::LIVE && self.plans.pause.is_set() {
-            return self.plans.pause.apply(&self.plans.clock, request, &decide);
-        }
-        decide(request)
+        })
     }
 
     /// Decides for a key that has no slot.
@@ -124,29 +135,32 @@ impl<T: Algorithm> Store<T> {
         view.policy.rule.idle_after(&view.state, now_nanos).ok()
     }
 
+    /// A group's idle slots, counted as far as [`AMPLE`].
     #[inline]
-    fn survey<'a>(&'a self, group: impl Iterator<Item = Slot<'a>>, now_nanos: u64) -> Room<'a> {
-        let mut room = Room::default();
-        for slot in group {
-            let tag = slot.tag();
-            if tag.is(Phase::Vacant) {
-                room.best = room.best.filter(|_| room.vacant > 0).or(Some((slot, tag)));
-                room.vacant += 1;
-            } else if self.idle_after(slot, tag, now_nanos) == Some(0) {
-                room.best = room.best.or(Some((slot, tag)));
-                room.idle += 1;
-            }
-        }
-        room
+    fn idle_in(&self, group: usize, now_nanos: u64) -> Free<'_> {
+        let is_idle = |&(slot, tag): &_| self.idle_after(slot, tag, now_nanos) == Some(0);
+        Free::among(self.table.tags(group).filter(is_idle).take(AMPLE))
     }
 
+    /// A free slot in the emptier group. Vacant slots come first, since an idle key may well be back.
     fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<(Slot<'_>, Tag)> {
-        let first = self.survey(self.table.first(hash), now_nanos);
-        if first.vacant >= AMPLE {
-            return first.best;
+        let vacant_in =
+            |group| Free::among(self.table.tags(group).filter(|(_, tag)| tag.is(Phase::Vacant)));
+        let (first, second) = self.table.groups_of(hash);
+        let vacant = [first, second].map(vacant_in);
+        if vacant[0].count >= AMPLE {
+            return vacant[0].one;
         }
-        let second = self.survey(self.table.second(hash), now_nanos);
-        if first.score() >= second.score() { first.best } else { second.best }
+        let first = vacant[0].and(self.idle_in(first, now_nanos));
+        if first.count >= AMPLE && vacant[1].count == 0 {
+            return first.one;
+        }
+        let second = vacant[1].and(self.idle_in(second, now_nanos));
+        if first.count + vacant[0].count >= second.count + vacant[1].count {
+            first.one
+        } else {
+            second.one
+        }
     }
 
     /// Takes an open slot from its key, but given a time, only if it is idle then. On success the
@@ -178,7 +192,7 @@ impl<T: Algorithm> Store<T> {
     /// Pins or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
     fn elect(&self, hash: KeyHash, slot: Slot<'_>, candidate: Tag) {
         fence(Ordering::SeqCst);
-        for other in self.table.both(hash).filter(|other| other.index != slot.index) {
+        for (other, _) in self.table.marked(hash).filter(|(other, _)| other.index != slot.index) {
             loop {
                 let tag = other.tag();
                 let rival = tag.key() == candidate.key() && tag.is(Phase::Candidate);
@@ -204,7 +218,7 @@ impl<T: Algorithm> Store<T> {
     /// Whether the key has a slot by now, or is about to. A slot that is still reserved may have
     /// copied the overflow too early, so it is doomed.
     fn has_arrived(&self, hash: KeyHash) -> bool {
-        self.table.both(hash).any(|slot| {
+        self.table.marked(hash).any(|(slot, _)| {
             loop {
                 let tag = slot.tag();
                 match tag.phase() {
@@ -242,7 +256,7 @@ impl<T: Algorithm> Store<T> {
         } else {
             let now = self.plans.clock.now_nanos();
             let waits =
-                self.table.both(hash).filter_map(|slot| self.idle_after(slot, slot.tag(), now));
+                self.table.both(hash).filter_map(|(slot, tag)| self.idle_after(slot, tag, now));
             let wait_nanos = waits.min().unwrap_or(0).max(1);
             preview.verdict = Err(Denied::after(wait_nanos));
             (preview.status.remaining, preview.status.reset_nanos) = (0, wait_nanos);

@@ -28,8 +28,6 @@ impl KeyHash {
 pub(crate) struct Table {
     slots: Slots,
     groups: usize,
-    /// The slots in use in each group. Only a table for under four keys has fewer than all.
-    width: usize,
 }
 
 impl Table {
@@ -40,49 +38,51 @@ impl Table {
 
     pub(crate) fn new(max_keys: usize, ring_len: usize) -> Result<Self, ConfigError> {
         let len = Self::slots_for(max_keys);
-        Ok(Self {
-            slots: Slots::new(len, ring_len)?,
-            groups: len.div_ceil(GROUP),
-            width: len.min(GROUP),
-        })
+        Ok(Self { slots: Slots::new(len, ring_len)?, groups: len.div_ceil(GROUP) })
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = Slot<'_>> {
-        (0..self.groups).flat_map(|group| self.group(group))
+        (0..self.groups).flat_map(|group| self.slots.group(group))
     }
 
     #[inline]
-    fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
-        self.slots.group(group).take(self.width)
+    pub(crate) fn tags(&self, group: usize) -> impl Iterator<Item = (Slot<'_>, Tag)> {
+        self.slots.group(group).map(|slot| (slot, slot.tag()))
+    }
+
+    /// Two different groups, unless there is only one.
+    #[inline]
+    pub(crate) fn groups_of(&self, hash: KeyHash) -> (usize, usize) {
+        let first = reduce(hash.0, self.groups);
+        let second = first + 1 + reduce(mix(hash.0), self.groups - 1);
+        (first, if second < self.groups { second } else { second - self.groups })
     }
 
     #[inline]
-    pub(crate) fn first(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
-        self.group(reduce(hash.0, self.groups))
+    pub(crate) fn both(&self, hash: KeyHash) -> impl Iterator<Item = (Slot<'_>, Tag)> {
+        let (first, second) = self.groups_of(hash);
+        self.tags(first).chain(self.tags(second))
     }
 
-    /// Any group but the first, if there is another.
+    /// The slots whose tag names the key, in any phase.
     #[inline]
-    pub(crate) fn second(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
-        let group = reduce(hash.0, self.groups) + 1 + reduce(mix(hash.0), self.groups - 1);
-        let group = if group < self.groups { group } else { group - self.groups };
-        self.slots.group(group).take(if self.groups > 1 { GROUP } else { 0 })
+    pub(crate) fn marked(&self, hash: KeyHash) -> impl Iterator<Item = (Slot<'_>, Tag)> {
+        self.both(hash).filter(move |(_, tag)| tag.key() == hash.fingerprint())
     }
 
-    pub(crate) fn both(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
-        self.first(hash).chain(self.second(hash))
+    /// The first of [`marked`](Self::marked), in the fewest instructions.
+    #[inline(always)]
+    pub(crate) fn find_first(&self, hash: KeyHash) -> Option<(Slot<'_>, Tag)> {
+        let (first, second) = self.groups_of(hash);
+        let is_marked = |(_, tag): &(_, Tag)| tag.key() == hash.fingerprint();
+        match self.tags(first).find(is_marked) {
+            None => self.tags(second).find(is_marked),
+            found => found,
+        }
     }
 
     /// The slot in which the key can be decided on.
-    #[inline(always)]
     pub(crate) fn find(&self, hash: KeyHash) -> Option<(Slot<'_>, Tag)> {
-        find_in(self.first(hash), hash).or_else(|| find_in(self.second(hash), hash))
+        self.marked(hash).find(|&(slot, tag)| slot.is_in_use(tag))
     }
-}
-
-#[inline(always)]
-fn find_in<'a>(slots: impl Iterator<Item = Slot<'a>>, hash: KeyHash) -> Option<(Slot<'a>, Tag)> {
-    slots
-        .map(|slot| (slot, slot.tag()))
-        .find(|&(slot, tag)| tag.key() == hash.fingerprint() && slot.is_in_use(tag))
 }

@@ -3,6 +3,7 @@ use std::{fmt, iter};
 
 use super::pause::pausing;
 use super::plans::{DEFAULT_PLAN, Plans};
+use super::slot::Slot;
 use crate::algorithm::LARGEST_LOG;
 use crate::builder::{Algorithm, Builder, Kind, Reserving};
 use crate::clock::Clock;
@@ -48,9 +49,14 @@ impl<T: Algorithm> Adjustable<T> {
 
     pausing!(plans);
 
-    #[inline(always)]
-    fn decide_unpaused(&self, request: Request) -> Decision {
-        self.plans.decide_kept(self.plans.get(0).shared(0), 0, request)
+    #[inline]
+    fn slot(&self) -> Slot<'_> {
+        self.plans.get(0).shared(0)
+    }
+
+    #[cold]
+    fn decide_slowly(&self, request: Request) -> Decision {
+        self.plans.unless_paused(request, |request| self.plans.decide_kept(self.slot(), 0, request))
     }
 }
 
@@ -83,15 +89,15 @@ impl<T: Algorithm> Limiter for Adjustable<T> {}
 impl<T: Algorithm> Core for Adjustable<T> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
-        if self.plans.pause.is_set() {
-            let decide = |request| self.decide_unpaused(request);
-            return self.plans.pause.apply(&self.plans.clock, request, &decide);
+        let slot = self.slot();
+        match self.plans.decide_quickly(slot, slot.tag(), 0, request) {
+            Some(decision) => decision,
+            None => request.aside(|request| self.decide_slowly(request)),
         }
-        self.decide_unpaused(request)
     }
 
     fn credit(&self, permit: &Permit, n: u64) {
-        self.plans.credit_kept(self.plans.get(0).shared(0), permit, n);
+        self.plans.credit_kept(self.slot(), permit, n);
         self.plans.lines.wake(0);
     }
 

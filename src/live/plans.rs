@@ -84,7 +84,18 @@ impl<T: Algorithm> Plans<T> {
         tag: Tag,
         settled: Tag,
     ) -> Result<View<'a, T::Rule>, Stale> {
-        let (rule, plan) = (settled.rule(), self.get(settled.rule().plan()));
+        self.view_in(self.get(settled.rule().plan()), slot, tag, settled)
+    }
+
+    #[inline(always)]
+    fn view_in<'a>(
+        &self,
+        plan: &'a Plan<T::Rule>,
+        slot: Slot<'a>,
+        tag: Tag,
+        settled: Tag,
+    ) -> Result<View<'a, T::Rule>, Stale> {
+        let rule = settled.rule();
         let copy = &plan.copies[rule.copy()];
         let (policy, version) = if T::LIVE { copy.read().ok_or(Stale)? } else { (plan.first, 0) };
         let seals = Seals::new(settled, version);
@@ -96,14 +107,43 @@ impl<T: Algorithm> Plans<T> {
         Ok(View { state, policy, rule, version })
     }
 
+    /// Runs `decide`, unless a pause refuses the request.
+    #[inline]
+    pub(crate) fn unless_paused(
+        &self,
+        request: Request,
+        decide: impl Fn(Request) -> Decision,
+    ) -> Decision {
+        if T::LIVE && self.pause.is_set() {
+            self.pause.apply(&self.clock, request, &decide)
+        } else {
+            decide(request)
+        }
+    }
+
     /// A slot that is in use, under the rule that applies now.
     #[inline(always)]
     pub(crate) fn view<'a>(&'a self, slot: Slot<'a>, tag: Tag) -> Result<View<'a, T::Rule>, Stale> {
         self.view_as(slot, tag, if tag.is(Phase::Open) { tag } else { settled(slot, tag) })
     }
 
-    /// Decides on a slot that is in use, and first moves it to `plan` if it is on another.
+    /// The usual case of [`decide`](Self::decide): the slot is open and on `plan`, and nothing is paused.
     #[inline(always)]
+    pub(crate) fn decide_quickly(
+        &self,
+        slot: Slot<'_>,
+        tag: Tag,
+        plan: usize,
+        request: Request,
+    ) -> Option<Decision> {
+        if !tag.is(Phase::Open) || tag.rule().plan() != plan || T::LIVE && self.pause.is_set() {
+            return None;
+        }
+        let view = self.view_in(self.get(plan), slot, tag, tag).ok()?;
+        view.policy.decide(&view.state, &self.clock, request).ok()
+    }
+
+    /// Decides on a slot that is in use, and first moves it to `plan` if it is on another.
     pub(crate) fn decide(
         &self,
         slot: Slot<'_>,
@@ -119,7 +159,6 @@ impl<T: Algorithm> Plans<T> {
     }
 
     /// Decides on a slot that cannot be evicted meanwhile.
-    #[inline(always)]
     pub(crate) fn decide_kept(&self, slot: Slot<'_>, plan: usize, request: Request) -> Decision {
         loop {
             if let Ok(decision) = self.decide(slot, slot.tag(), plan, request) {

@@ -30,6 +30,8 @@ struct Group([Pair; GROUP]);
 /// A fixed number of slots, all vacant at first.
 pub(crate) struct Slots {
     groups: Box<[Group]>,
+    /// The slots in each group. Only a lone group has fewer than [`GROUP`].
+    width: usize,
     rings: Box<[AtomicU64]>,
     ring_len: usize,
 }
@@ -46,7 +48,7 @@ fn allocate<T: Default>(len: usize) -> Result<Box<[T]>, ConfigError> {
 impl Slots {
     pub(crate) fn new(len: usize, ring_len: usize) -> Result<Self, ConfigError> {
         let (groups, rings) = (allocate(len.div_ceil(GROUP))?, allocate(len * ring_len)?);
-        Ok(Self { groups, rings, ring_len })
+        Ok(Self { groups, width: len.min(GROUP), rings, ring_len })
     }
 
     pub(crate) fn bytes_each(ring_len: usize) -> usize {
@@ -60,8 +62,8 @@ impl Slots {
 
     #[inline]
     pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
-        let pairs = self.groups[group].0.iter().zip(group * GROUP..);
-        pairs.map(|(pair, index)| Slot { pair, slots: self, index })
+        let pairs = self.groups[group].0[..self.width].iter().enumerate();
+        pairs.map(move |(index, pair)| Slot { pair, slots: self, index: group * GROUP + index })
     }
 }
 

@@ -129,14 +129,12 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
     #[inline(always)]
     pub(super) fn decide(&self, request: Request) -> Decision {
         if request.report {
-            return self.decide_and_report(request);
+            return request.aside(|request| self.decide_and_report(request));
         }
         if let Mode::Take { .. } = request.mode
             && let Some(permit) = self.spend(request.n)
         {
-            let status =
-                Status { quota: self.shared.policy.quota, limit: 0, remaining: 0, reset_nanos: 0 };
-            return Decision { verdict: Ok(permit), status };
+            return Decision { verdict: Ok(permit), status: Status::UNREPORTED };
         }
         let decision = self.ask_shared(request);
         match &decision.verdict {
@@ -144,7 +142,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
             Err(denied)
                 if self.open.load(Ordering::Relaxed) > 0 && denied.retry_after().is_some() =>
             {
-                return self.recall_and_ask(request);
+                return request.aside(|request| self.recall_and_ask(request));
             }
             _ => {}
         }
