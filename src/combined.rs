@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::decision::{Denied, Permit};
+use crate::decision::{Denied, LONGEST_DELAY_NANOS, Permit};
 use crate::limiter::{Core, Limiter, Venue};
-use crate::request::{Decision, Request};
+use crate::request::{Decision, Mode, Request};
 
 /// Only the first limit wakes the line, so a waiter looks for changes in the others this often.
 const RECHECK_NANOS: u64 = 1_000_000_000;
@@ -78,10 +78,12 @@ impl<L: Limits> Combined<L> {
     }
 
     /// Spends in the limits from `index` on, or in none of them.
-    fn take_from(&self, index: usize, request: Request) -> Decision {
+    fn take_from(&self, index: usize, request: Request, note: &mut Note) -> Decision {
         let own = self.ask(index, request);
+        note.uncounted |=
+            u8::from(own.verdict.as_ref().is_ok_and(|permit| !Note::is_whole(permit))) << index;
         let (Ok(permit), true) = (&own.verdict, index + 1 < L::LEN) else { return own };
-        let rest = self.take_from(index + 1, request);
+        let rest = self.take_from(index + 1, request, note);
         if rest.verdict.is_err() {
             self.0.get(index).credit(permit, permit.count);
         }
@@ -90,6 +92,31 @@ impl<L: Limits> Combined<L> {
 
     fn now_nanos(&self, index: usize) -> u64 {
         self.0.get(index).venue().clock.now_nanos()
+    }
+}
+
+/// What a combined permit remembers, in place of the delay that it never has.
+#[derive(Default)]
+struct Note {
+    /// A bit for each limit that granted without counting, and so must not be credited.
+    uncounted: u8,
+    /// How long the grants took.
+    span_nanos: u32,
+}
+
+impl Note {
+    fn pack(&self) -> u64 {
+        !LONGEST_DELAY_NANOS | u64::from(self.uncounted) << 32 | u64::from(self.span_nanos)
+    }
+
+    fn of(permit: &Permit) -> Self {
+        let noted = permit.delay_nanos > LONGEST_DELAY_NANOS;
+        let uncounted = if noted { (permit.delay_nanos >> 32) as u8 } else { 0 };
+        Self { uncounted, span_nanos: permit.delay_nanos as u32 }
+    }
+
+    fn is_whole(permit: &Permit) -> bool {
+        permit.is_counted() && Self::of(permit).uncounted == 0
     }
 }
 
@@ -109,25 +136,35 @@ impl<L: Limits> Limiter for Combined<L> {}
 impl<L: Limits> Core for Combined<L> {
     fn decide(&self, request: Request) -> Decision {
         // Looking first keeps the usual refusal from writing anything, and rollbacks rare.
-        let look = |index| self.ask(index, request.dry_run());
+        // Those ahead in the line are the first limit's, and may want nothing of the others.
+        let look = |index| self.ask(index, Request { mode: Mode::Peek { ahead: 0 }, ..request });
         let others = (2..L::LEN).map(look).fold(look(1), stricter);
         if !request.spends() || others.verdict.is_err() && !request.is_forced() {
-            return stricter(look(0), others);
+            return stricter(self.ask(0, request.dry_run()), others);
         }
-        let at_nanos = self.now_nanos(0);
-        let Decision { verdict, status } = self.take_from(0, request);
-        Decision { verdict: verdict.map(|_| Permit::new(request.n, at_nanos)), status }
+        let (at_nanos, mut note) = (self.now_nanos(0), Note::default());
+        let Decision { verdict, status } = self.take_from(0, request, &mut note);
+        note.span_nanos = self.now_nanos(0).saturating_sub(at_nanos).try_into().unwrap_or(u32::MAX);
+        let permit = Permit { count: request.n, at_nanos, delay_nanos: note.pack() };
+        Decision { verdict: verdict.map(|_| permit), status }
     }
 
-    /// The permit has one time, from just before the grants. Each limit is given a time at least as
-    /// old on its own clock, which can only credit less.
+    /// Each limit is told a span of its own clock in which its grant lay. A window goes by the start,
+    /// which can only credit less. A queue goes by the end, to see whether the permit is still last.
     fn credit(&self, permit: &Permit, n: u64) {
-        for index in (0..L::LEN).filter(|_| permit.is_counted()) {
-            let own_now = self.now_nanos(index);
-            let age = self.now_nanos(0).saturating_sub(permit.at_nanos);
-            let at_nanos = if index == 0 { permit.at_nanos } else { own_now.saturating_sub(age) };
-            self.0.get(index).credit(&Permit::new(permit.count, at_nanos), n);
+        let note = Note::of(permit);
+        for index in
+            (0..L::LEN).filter(|index| permit.is_counted() && note.uncounted >> index & 1 == 0)
+        {
+            let [before, first, after] = [index, 0, index].map(|index| self.now_nanos(index));
+            let at_nanos = before.saturating_sub(first.saturating_sub(permit.at_nanos));
+            let delay_nanos = after.saturating_sub(before) + u64::from(note.span_nanos);
+            self.0.get(index).credit(&Permit { count: permit.count, at_nanos, delay_nanos }, n);
         }
+    }
+
+    fn wake(&self) {
+        (0..L::LEN).for_each(|index| self.0.get(index).wake());
     }
 
     fn venue(&self) -> Venue<'_> {

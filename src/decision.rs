@@ -5,6 +5,11 @@ use std::time::Duration;
 
 use crate::quota::Quota;
 
+/// Marks, in `Permit::at_nanos`, a permit whose caller was willing to queue.
+pub(crate) const RESERVED: u64 = 1 << 63;
+/// Above this, `Permit::delay_nanos` is no delay, but a note of `Combined`'s.
+pub(crate) const LONGEST_DELAY_NANOS: u64 = u64::MAX >> 1;
+
 /// A grant. Ignoring it is free; keep it to refund or settle it later.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Permit {
@@ -30,6 +35,10 @@ impl Permit {
         self.at_nanos != u64::MAX
     }
 
+    pub(crate) const fn granted_nanos(&self) -> u64 {
+        self.at_nanos & !RESERVED
+    }
+
     /// How many permits were granted.
     pub const fn count(&self) -> u64 {
         self.count
@@ -37,7 +46,11 @@ impl Permit {
 
     /// How long to wait before acting. It is zero unless the permit came from `reserve`.
     pub const fn delay(&self) -> Duration {
-        Duration::from_nanos(self.delay_nanos)
+        Duration::from_nanos(if self.delay_nanos > LONGEST_DELAY_NANOS {
+            0
+        } else {
+            self.delay_nanos
+        })
     }
 }
 

@@ -58,13 +58,14 @@ pub trait Limiter: Core + Send + Sync {
     /// Nothing is credited if the permit no longer counts in its window, or if it was a place in a
     /// queue and others have since queued behind it.
     fn refund(&self, permit: Permit) {
-        self.credit(&permit, permit.count);
+        self.settle(permit, 0);
     }
 
     /// Corrects an estimate: refunds what `permit` took above `actual`, or charges what it lacks.
     fn settle(&self, permit: Permit, actual: u64) {
         if actual < permit.count {
             self.credit(&permit, permit.count - actual);
+            self.wake();
         } else {
             self.charge(actual - permit.count);
         }
@@ -76,9 +77,16 @@ pub trait Core {
     #[doc(hidden)]
     fn decide(&self, request: Request) -> Decision;
 
-    /// Gives back `n` of `permit`, and wakes whoever waits for them.
+    /// Gives back `n` of `permit`. It is lock-free.
     #[doc(hidden)]
     fn credit(&self, permit: &Permit, n: u64);
+
+    /// Has the front waiter ask again.
+    #[doc(hidden)]
+    fn wake(&self) {
+        let Venue { lines, key, .. } = self.venue();
+        lines.wake(key);
+    }
 
     #[doc(hidden)]
     fn venue(&self) -> Venue<'_>;
@@ -110,6 +118,10 @@ macro_rules! forward_core {
 
         fn credit(&$self, permit: &$crate::decision::Permit, n: u64) {
             $inner.credit(permit, n);
+        }
+
+        fn wake(&$self) {
+            $inner.wake();
         }
 
         fn venue(&$self) -> $crate::limiter::Venue<'_> {

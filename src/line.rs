@@ -3,13 +3,21 @@
 //! Waiters hold no permits. Only the front one of each line asks the limiter and keeps a timer, so a
 //! cancelled waiter has nothing to give back, and a permit causes one wake-up. Decisions never
 //! touch the lock here.
+//!
+//! A future can be kept and never polled again, as the read of a stream is after a timeout. So each
+//! waiter says when it will next ask, and is passed over if it misses that. It has its old place back
+//! as soon as it does ask.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::DerefMut;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 
 use crate::sync::{AtomicU64, Mutex, Ordering, fence};
+
+/// How late a waiter can be before it is passed over.
+pub(crate) const GRACE_NANOS: u64 = 100_000_000;
 
 /// A limiter's lines, one for each key that has waiters.
 #[derive(Debug, Default)]
@@ -29,11 +37,19 @@ struct All {
 
 #[derive(Debug, Default)]
 struct Line {
-    /// By ticket number: whom to wake, and how many permits they want.
-    waiters: BTreeMap<u64, (Waker, u64)>,
+    /// By ticket number.
+    waiters: BTreeMap<u64, Entry>,
     /// The permits that all waiters want.
     wanted: u128,
     lateness: Lateness,
+}
+
+#[derive(Debug)]
+struct Entry {
+    waker: Waker,
+    n: u64,
+    /// When it will ask again at the latest.
+    back_nanos: u64,
 }
 
 /// How late the last timer fired. The next callers come that much later than they would have, so
@@ -83,8 +99,7 @@ impl Lines {
         let permits_ahead = u64::try_from(line.wanted).unwrap_or(u64::MAX);
         let late_nanos =
             if now_nanos < line.lateness.until_nanos { line.lateness.nanos } else { 0 };
-        line.wanted += u128::from(n);
-        line.waiters.insert(number, (Waker::noop().clone(), n));
+        line.insert(number, n, Waker::noop());
         self.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
         // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
@@ -113,8 +128,30 @@ impl Lines {
 }
 
 impl Line {
+    /// Gives back the entry that it replaces. Dropping a waker can drop its task, and with it another
+    /// ticket, so entries are dropped only after the lock.
+    fn insert(&mut self, number: u64, n: u64, waker: &Waker) -> Option<Entry> {
+        let replaced =
+            self.waiters.insert(number, Entry { waker: waker.clone(), n, back_nanos: u64::MAX });
+        self.wanted += if replaced.is_none() { n.into() } else { 0 };
+        replaced
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Entry> {
+        self.waiters.remove(&number).inspect(|entry| self.wanted -= u128::from(entry.n))
+    }
+
+    fn remove_overdue_front(&mut self, now_nanos: u64) -> Option<Entry> {
+        let (&number, front) = self.waiters.first_key_value()?;
+        if front.back_nanos.saturating_add(GRACE_NANOS) <= now_nanos {
+            self.remove(number)
+        } else {
+            None
+        }
+    }
+
     fn front(&self) -> Option<Waker> {
-        self.waiters.first_key_value().map(|(_, (waker, _))| waker.clone())
+        self.waiters.first_key_value().map(|(_, entry)| entry.waker.clone())
     }
 
     fn is_front(&self, number: u64) -> bool {
@@ -131,19 +168,33 @@ impl Ticket {
     pub(crate) fn register(&self, waker: &Waker) -> bool {
         let mut all = self.lines.lock();
         let line = all.lines.entry(self.key).or_default();
-        let replaced = line.waiters.insert(self.number, (waker.clone(), self.n));
+        let replaced = line.insert(self.number, self.n, waker);
+        let overdue: Vec<_> = iter::from_fn(|| line.remove_overdue_front(self.now_nanos)).collect();
         let is_front = line.is_front(self.number);
-        // Dropping a waker can drop its task, and with it another ticket.
+        let next = if is_front || overdue.is_empty() { None } else { line.front() };
+        self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
         drop(replaced);
+        // They are woken as well, in case they are only slow, and have no timer left.
+        overdue.into_iter().map(|entry| entry.waker).chain(next).for_each(Waker::wake);
         is_front
+    }
+
+    /// Says when the holder will ask again at the latest.
+    pub(crate) fn promise(&self, back_nanos: u64) {
+        let mut all = self.lines.lock();
+        if let Some(entry) =
+            all.lines.get_mut(&self.key).and_then(|line| line.waiters.get_mut(&self.number))
+        {
+            entry.back_nanos = back_nanos;
+        }
     }
 
     /// The permits that earlier waiters still want.
     pub(crate) fn permits_ahead(&self) -> u64 {
         let mut all = self.lines.lock();
         let ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
-        ahead.fold(0, |sum, (_, &(_, n))| n.saturating_add(sum))
+        ahead.fold(0, |sum, (_, entry)| entry.n.saturating_add(sum))
     }
 }
 
@@ -152,8 +203,7 @@ impl Drop for Ticket {
         let mut all = self.lines.lock();
         let line = all.lines.entry(self.key).or_default();
         let was_front = line.is_front(self.number);
-        let own_waker = line.waiters.remove(&self.number);
-        line.wanted -= u128::from(self.n);
+        let entry = line.remove(self.number);
         line.lateness = self.lateness.unwrap_or(line.lateness);
         let next = if was_front { line.front() } else { None };
         if !line.is_needed(self.now_nanos) {
@@ -166,7 +216,7 @@ impl Drop for Ticket {
         all.until_tidy -= 1;
         self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
-        drop(own_waker);
+        drop(entry);
         if let Some(next) = next {
             next.wake();
         }

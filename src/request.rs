@@ -9,6 +9,8 @@ use crate::decision::{Denied, Permit, Status, nanos};
 pub struct Request {
     pub(crate) n: u64,
     pub(crate) mode: Mode,
+    /// The request passes if its permits are due within this time. Windows take it as zero.
+    pub(crate) max_wait_nanos: u64,
     /// How long ago the caller would have asked, had its timer been exact. Buckets may count the
     /// grant from then, as they would a reservation.
     pub(crate) late_nanos: u64,
@@ -18,8 +20,8 @@ pub struct Request {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Mode {
-    /// Spend, if the permits are due within this time. Windows take it as zero.
-    Take { max_wait_nanos: u64 },
+    /// Spend, if the permits are there.
+    Take,
     /// Spend, whatever is left.
     Force,
     /// Spend nothing: would it pass, if this many permits were taken first?
@@ -31,17 +33,17 @@ impl Request {
 
     #[inline]
     const fn new(n: u64, mode: Mode) -> Self {
-        Self { n, mode, late_nanos: 0, report: false }
+        Self { n, mode, max_wait_nanos: 0, late_nanos: 0, report: false }
     }
 
     #[inline]
     pub(crate) const fn take(n: u64) -> Self {
-        Self::new(n, Mode::Take { max_wait_nanos: 0 })
+        Self::new(n, Mode::Take)
     }
 
     #[inline]
     pub(crate) fn reserve(n: u64, max_wait: Duration) -> Self {
-        Self::new(n, Mode::Take { max_wait_nanos: nanos(max_wait) })
+        Self { max_wait_nanos: nanos(max_wait), ..Self::take(n) }
     }
 
     #[inline]
@@ -78,11 +80,6 @@ impl Request {
     #[inline]
     pub(crate) const fn ahead(&self) -> u64 {
         if let Mode::Peek { ahead } = self.mode { ahead } else { 0 }
-    }
-
-    #[inline]
-    pub(crate) const fn max_wait_nanos(&self) -> u64 {
-        if let Mode::Take { max_wait_nanos } = self.mode { max_wait_nanos } else { 0 }
     }
 
     /// Hands the request to a function that is not inlined.

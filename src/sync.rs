@@ -20,7 +20,7 @@ impl Backoff {
     /// A single step is shorter than the line takes to travel, so the loser would be back at once.
     #[inline]
     pub(crate) fn spin(&self) {
-        (0..4).for_each(|_| std::hint::spin_loop());
+        (0..16).for_each(|_| std::hint::spin_loop());
         self.0.spin();
     }
 }

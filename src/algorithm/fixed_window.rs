@@ -178,6 +178,11 @@ impl Rule for FixedRule {
         }
     }
 
+    /// The permit's window may have ended, although the new rule's window for that time has not.
+    fn outlives_change(_: &Permit) -> bool {
+        false
+    }
+
     fn convert<S: State>(&self, old: &Self, _: &S, head: u64, now: u64) -> Result<u64, S::Stale> {
         let (window, count) = old.locate(head, now);
         let now = now.max(old.end_of(window).saturating_sub(old.period_nanos));

@@ -35,7 +35,7 @@ pub struct LeakyRule(Meter<false>);
 pack_fields!(impl for LeakyRule { 0 });
 
 impl Rule for LeakyRule {
-    metered!();
+    metered!(Meter<false>);
 
     fn largest(_: Quota) -> u64 {
         u64::MAX

@@ -19,10 +19,10 @@
 
 use super::pack::pack_fields;
 use super::rule::{Gauge, Outcome};
-use super::scale::{self, Scale, saturate};
+use super::scale::{self, Scale, rarely, saturate};
 use super::state::{HEAD_MAX, State};
 use crate::clock::Clock;
-use crate::decision::{Denied, Permit};
+use crate::decision::{Denied, LONGEST_DELAY_NANOS, Permit, RESERVED};
 use crate::error::{ConfigError, ensure};
 use crate::quota::Quota;
 use crate::request::{Mode, Request};
@@ -34,8 +34,6 @@ const LARGEST_BURST: u64 = 1 << 60;
 const LONGEST_TICK_NANOS: u64 = 500;
 /// The bits after the point in `nanos_per_tick`.
 const FRACTION_BITS: u32 = 53;
-/// Marks, in `Permit::at_nanos`, a permit whose caller was willing to queue.
-const RESERVED: u64 = 1 << 63;
 
 /// With `PAYS_FIRST`, a request waits for its own cost; without, the next one does.
 #[derive(Clone, Copy, Debug)]
@@ -80,14 +78,22 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     #[inline]
     fn nanos_in(&self, ticks: u64) -> u64 {
         let scaled = u128::from(ticks) * u128::from(self.nanos_per_tick);
-        saturate((scaled + ((1 << FRACTION_BITS) - 1)) >> FRACTION_BITS)
+        if scaled >> (63 + FRACTION_BITS) != 0 {
+            rarely();
+            return saturate(scaled >> FRACTION_BITS);
+        }
+        ((scaled + ((1 << FRACTION_BITS) - 1)) >> FRACTION_BITS) as u64
     }
 
     /// The level after `n` more permits.
     #[inline]
     pub(crate) fn raise(&self, level: u64, n: u64) -> u64 {
         let raised = u128::from(n) * u128::from(self.scale.cost) + u128::from(level);
-        raised.min(HEAD_MAX.into()) as u64
+        if raised > HEAD_MAX.into() {
+            rarely();
+            return HEAD_MAX;
+        }
+        raised as u64
     }
 
     #[inline]
@@ -108,13 +114,13 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
         request: Request,
     ) -> Result<Outcome, S::Stale> {
         let backoff = Backoff::new();
-        let patience = self.scale.ticks_in(request.max_wait_nanos()).min(self.queue);
+        let patience = self.scale.ticks_in(request.max_wait_nanos).min(self.queue);
         loop {
             let level = state.head()?;
             let now_nanos = clock.now_nanos();
             let now = self.scale.tick_at(now_nanos);
             let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
-            let start = level.max(asked + state.held_back() * self.scale.cost);
+            let start = level.max(state.held_back() * self.scale.cost + asked);
             let start =
                 if request.ahead() > 0 { self.raise(start, request.ahead()) } else { start };
             let end = self.raise(start, request.n);
@@ -123,16 +129,21 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
                 let denied = Denied::after(self.nanos_in(wait - patience));
                 return Ok((Err(denied), self.gauge(level, now, &request)));
             }
-            if !request.spends() {
-                return Ok((Ok(Permit::uncounted(request.n)), self.gauge(level, now, &request)));
-            }
-            if state.swap_head(level, end) {
+            if !request.spends() || state.swap_head(level, end) {
                 let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
                 let permit = permit(&request, now_nanos, wait_nanos);
-                return Ok((Ok(permit), self.gauge(end, now, &request)));
+                return Ok((
+                    Ok(permit),
+                    self.gauge(if request.spends() { end } else { level }, now, &request),
+                ));
             }
             backoff.spin();
         }
+    }
+
+    /// Whether the permit is a turn in a queue, which others may stand behind.
+    pub(crate) fn has_turn(permit: &Permit) -> bool {
+        !PAYS_FIRST || permit.at_nanos & RESERVED != 0
     }
 
     pub(crate) fn credit<S: State>(
@@ -142,12 +153,11 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
         permit: &Permit,
         n: u64,
     ) -> Result<(), S::Stale> {
-        let unconditional = PAYS_FIRST && permit.at_nanos & RESERVED == 0;
         loop {
             let level = state.head()?;
             let next_due = level.saturating_sub(self.slack);
             let own_cost = if PAYS_FIRST { 0 } else { self.raise(0, permit.count) };
-            let allowed = unconditional
+            let allowed = !Self::has_turn(permit)
                 || is_last(&self.scale, permit, next_due.saturating_sub(own_cost))
                 || next_due <= self.scale.tick_at(clock.now_nanos());
             if !allowed || state.swap_head(level, level.saturating_sub(self.raise(0, n))) {
@@ -173,15 +183,14 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
 /// The permit for a request that is due in `wait_nanos`.
 #[inline]
 pub(crate) fn permit(request: &Request, now_nanos: u64, wait_nanos: u64) -> Permit {
-    match request.mode {
-        Mode::Take { max_wait_nanos: 0 } => Permit::new(request.n, now_nanos),
-        Mode::Take { max_wait_nanos } => Permit {
-            count: request.n,
-            at_nanos: now_nanos | RESERVED,
-            delay_nanos: wait_nanos.min(max_wait_nanos),
-        },
-        _ => Permit::new(request.n, now_nanos.saturating_add(wait_nanos).min(RESERVED - 1)),
-    }
+    let delay_nanos = wait_nanos.min(request.max_wait_nanos).min(LONGEST_DELAY_NANOS);
+    let at_nanos = match request.mode {
+        Mode::Take if request.max_wait_nanos == 0 => now_nanos,
+        Mode::Take => now_nanos | RESERVED,
+        Mode::Force => now_nanos.saturating_add(wait_nanos).min(RESERVED - 1),
+        Mode::Peek { .. } => u64::MAX,
+    };
+    Permit { count: request.n, at_nanos, delay_nanos }
 }
 
 /// Whether nobody was queued after `permit`, given when the last caller of its size would be due.
@@ -189,13 +198,18 @@ pub(crate) fn permit(request: &Request, now_nanos: u64, wait_nanos: u64) -> Perm
 /// Crediting a permit with others behind it would hand their turns out again. Any later caller adds
 /// a whole permit's cost, so half of one absorbs rounding.
 pub(crate) fn is_last(scale: &Scale, permit: &Permit, last_due: u64) -> bool {
-    let due_nanos = (permit.at_nanos & !RESERVED).saturating_add(permit.delay_nanos);
+    let due_nanos = permit.granted_nanos().saturating_add(permit.delay_nanos);
     last_due <= scale.tick_at(due_nanos) + scale.cost / 2
 }
 
 /// Implements the parts of `Rule` that a newtype around a [`Meter`] takes from it unchanged.
 macro_rules! metered {
-    () => {
+    ($meter:ty) => {
+        /// Under another rate, the level no longer says who is last in the queue.
+        fn outlives_change(permit: &$crate::decision::Permit) -> bool {
+            !<$meter>::has_turn(permit)
+        }
+
         fn limit(&self) -> u64 {
             self.0.limit()
         }

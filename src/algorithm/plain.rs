@@ -38,7 +38,6 @@ impl<R: Rule, C: Clock> Core for Plain<R, C> {
 
     fn credit(&self, permit: &Permit, n: u64) {
         let Ok(()) = self.policy.credit(&self.words, &self.clock, permit, n);
-        self.lines.wake(0);
     }
 
     fn venue(&self) -> Venue<'_> {

@@ -92,6 +92,16 @@ pub trait Rule: Pack + Send + Sync {
         n: u64,
     ) -> Result<(), S::Stale>;
 
+    /// If `head` is in the middle of a step that must not outlive this rule, helps it on and says so.
+    fn finish_step<S: State>(&self, _: &S, _head: u64, _now_nanos: u64) -> Result<bool, S::Stale> {
+        Ok(false)
+    }
+
+    /// Whether `permit` can still be credited after the quota has changed.
+    fn outlives_change(_permit: &Permit) -> bool {
+        true
+    }
+
     /// The head that carries on under this rule from `head` under `old`.
     ///
     /// It may adjust a ring word, in a way that is also valid under `old`.

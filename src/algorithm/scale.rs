@@ -23,9 +23,11 @@ pub struct Scale {
     /// The ticks that one permit costs.
     pub(crate) cost: u64,
     period_nanos: u64,
+    /// The span that reaches `LAST_TICK`.
+    horizon_nanos: u64,
 }
 
-pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos });
+pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos, horizon_nanos });
 
 /// Checks the highest rate for which ten years of permits fit a word.
 pub(crate) fn check_rate(quota: Quota) -> Result<(), ConfigError> {
@@ -44,6 +46,11 @@ pub(crate) fn interval_nanos(quota: Quota) -> u64 {
     nanos(quota.period()).div_ceil(quota.permits())
 }
 
+/// Marks a branch as unlikely, so that it stays a jump, off the chain from clock to verdict.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}
+
 pub(crate) fn saturate(wide: u128) -> u64 {
     u64::try_from(wide).unwrap_or(u64::MAX)
 }
@@ -56,20 +63,38 @@ impl Scale {
         let ticks_per_nano =
             (ticks_per_period << FRACTION_BITS).div_ceil(quota.period().as_nanos());
         let period_nanos = nanos(quota.period());
-        Ok(Self { origin_nanos, ticks_per_nano: ticks_per_nano as u64, cost, period_nanos })
+        let horizon_nanos =
+            ((u128::from(LAST_TICK) << FRACTION_BITS) / ticks_per_nano).min(HEAD_MAX.into()) as u64;
+        Ok(Self {
+            origin_nanos,
+            ticks_per_nano: ticks_per_nano as u64,
+            cost,
+            period_nanos,
+            horizon_nanos,
+        })
     }
 
     /// The tick that a clock reading falls in.
     #[inline]
     pub(crate) fn tick_at(&self, nanos: u64) -> u64 {
-        self.ticks_in(nanos.saturating_sub(self.origin_nanos))
+        // A reading before the origin wraps past the horizon, so one comparison covers both ends.
+        let mut elapsed = nanos.wrapping_sub(self.origin_nanos);
+        if elapsed > self.horizon_nanos {
+            rarely();
+            elapsed = if nanos < self.origin_nanos { 0 } else { self.horizon_nanos };
+        }
+        self.scaled(elapsed)
+    }
+
+    #[inline]
+    fn scaled(&self, nanos: u64) -> u64 {
+        ((u128::from(nanos) * u128::from(self.ticks_per_nano)) >> FRACTION_BITS) as u64
     }
 
     /// The whole ticks in a span.
     #[inline]
     pub(crate) fn ticks_in(&self, nanos: u64) -> u64 {
-        let ticks = (u128::from(nanos) * u128::from(self.ticks_per_nano)) >> FRACTION_BITS;
-        ticks.min(LAST_TICK.into()) as u64
+        self.scaled(nanos.min(self.horizon_nanos))
     }
 
     /// The shortest span that holds `ticks`.

@@ -341,6 +341,12 @@ impl Rule for SlidingRule {
         }
     }
 
+    /// A rotation may already have given the next slot its old length.
+    fn finish_step<S: State>(&self, state: &S, head: u64, now: u64) -> Result<bool, S::Stale> {
+        let view = View { rule: self, state, head: Head(head) };
+        if view.head.is_closed() { view.rotate(now).map(|()| true) } else { Ok(false) }
+    }
+
     /// The state does not depend on the quota, except that the open slot must not outlast a new one.
     fn convert<S: State>(&self, _: &Self, state: &S, head: u64, now: u64) -> Result<u64, S::Stale> {
         let view = View { rule: self, state, head: Head(head) };

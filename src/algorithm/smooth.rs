@@ -125,6 +125,10 @@ impl Rule for SmoothRule {
         }
     }
 
+    fn outlives_change(permit: &Permit) -> bool {
+        !Meter::<false>::has_turn(permit)
+    }
+
     fn convert<S: State>(
         &self,
         old: &Self,

@@ -42,7 +42,7 @@ pub struct TokenRule(Meter<true>);
 pack_fields!(impl for TokenRule { 0 });
 
 impl Rule for TokenRule {
-    metered!();
+    metered!(Meter<true>);
 
     fn largest(quota: Quota) -> u64 {
         quota.burst_size()

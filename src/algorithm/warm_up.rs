@@ -131,11 +131,10 @@ impl WarmUp {
             let refusal = match (self.reach() / 2).checked_sub(price) {
                 None => Some(Denied::NEVER),
                 Some(room) if start.next > now + room => Some(Denied::after(
-                    until(start.next - room)
-                        .max(wait_nanos.saturating_sub(request.max_wait_nanos())),
+                    until(start.next - room).max(wait_nanos.saturating_sub(request.max_wait_nanos)),
                 )),
-                _ => (wait_nanos > request.max_wait_nanos())
-                    .then(|| Denied::after(wait_nanos - request.max_wait_nanos())),
+                _ => (wait_nanos > request.max_wait_nanos)
+                    .then(|| Denied::after(wait_nanos - request.max_wait_nanos)),
             }
             .filter(|_| !request.is_forced());
             let gauge = |point| {
@@ -145,7 +144,7 @@ impl WarmUp {
             if refusal.is_some() || !request.spends() {
                 // An anchor newer than the head could have put `next` on the wrong lap.
                 if state.head()? == head {
-                    let verdict = refusal.map_or(Ok(Permit::uncounted(request.n)), Err);
+                    let verdict = refusal.map_or(Ok(permit(&request, now_nanos, wait_nanos)), Err);
                     return Ok((verdict, gauge(before)));
                 }
             } else if now > self.scale.tick_at(anchor) + self.reach() / 2 {

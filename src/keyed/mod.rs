@@ -98,7 +98,9 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> Keyed<T, K, S> {
 
     /// Gives a permit back to the key. See [`Limiter::refund`](crate::Limiter::refund).
     pub fn refund(&self, key: &K, permit: Permit) {
-        self.key(key).credit(&permit, permit.count);
+        let key = self.key(key);
+        key.credit(&permit, permit.count);
+        key.wake();
     }
 
     /// Forgets the key, as if it had never been seen.

@@ -3,7 +3,7 @@
 //! **A newcomer** reserves a vacant or idle slot, fills it with a copy of its overflow slot, and
 //! shows it as a candidate. Two threads can do that at once for one key, in different slots. Each
 //! then looks at the other slots, after a fence, so at least one sees the other, and only one
-//! candidate is ever pinned.
+//! candidate ever wins.
 //!
 //! **With no room**, newcomers spend from the overflow slot itself. Since every key's first state is
 //! a copy of that, a key that later gets a slot brings along at least what it has used.
@@ -94,14 +94,18 @@ impl<T: Algorithm> Store<T> {
         let first = self.plans.view(overflow, overflow.tag())?;
         let now = Instant(self.plans.clock.now_nanos());
         let preview = first.policy.decide(&first.state, &now, request.dry_run())?;
-        let refused =
-            preview.verdict.is_err() && request.max_wait_nanos() == 0 && !request.is_forced();
-        if refused || !request.spends() || !first.policy.reaches_rule(&request) {
+        let refused = preview.verdict.is_err() && !request.is_forced();
+        // A dry run stops here, unless a lack of room would refuse the real one.
+        let is_settled = !request.spends() && self.when_full != WhenFull::Refuse;
+        if refused || is_settled || !first.policy.reaches_rule(&request) {
             return Ok(preview);
         }
         let Some((slot, tag)) = self.find_room(hash, now.0) else {
             return self.overflow(hash, plan, request, preview);
         };
+        if !request.spends() {
+            return Ok(preview);
+        }
         if !tag.is(Phase::Vacant) {
             self.evict(slot, tag, Some(now.0))?;
             slot.set_tag(tag.reserved_for(hash.fingerprint()));
@@ -123,9 +127,7 @@ impl<T: Algorithm> Store<T> {
             slot.set_tag(reserved.with(Phase::Vacant));
             return Err(Stale);
         }
-        let decision = self.plans.decide_kept(slot, plan, request);
-        self.plans.unlock(slot);
-        Ok(decision)
+        Ok(self.plans.decide_and_unlock(slot, plan, request))
     }
 
     /// How long until a slot may be given to another key.
@@ -189,7 +191,7 @@ impl<T: Algorithm> Store<T> {
         if source.state.head()? == head { Ok(tag) } else { Err(Stale) }
     }
 
-    /// Pins or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
+    /// Locks or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
     fn elect(&self, hash: KeyHash, slot: Slot<'_>, candidate: Tag) {
         fence(Ordering::SeqCst);
         for (other, _) in self.table.marked(hash).filter(|(other, _)| other.index != slot.index) {
@@ -197,7 +199,7 @@ impl<T: Algorithm> Store<T> {
                 let tag = other.tag();
                 let rival = tag.key() == candidate.key() && tag.is(Phase::Candidate);
                 if rival && other.index > slot.index {
-                    // If this fails, the rival may just have been pinned, so look again.
+                    // If this fails, the rival may just have won, so look again.
                     if !other.swap_tag(tag, tag.with(Phase::Doomed)) {
                         continue;
                     }
@@ -212,7 +214,7 @@ impl<T: Algorithm> Store<T> {
                 break;
             }
         }
-        slot.swap_tag(candidate, candidate.with(Phase::Pinned));
+        slot.swap_tag(candidate, candidate.with(Phase::Locked));
     }
 
     /// Whether the key has a slot by now, or is about to. A slot that is still reserved may have
@@ -269,7 +271,7 @@ impl<T: Algorithm> Store<T> {
     pub(super) fn credit(&self, hash: KeyHash, permit: &Permit, n: u64) {
         while let Some((slot, tag)) = self.table.find(hash) {
             if self.plans.credit(slot, tag, permit, n).is_ok() {
-                return self.plans.lines.wake(hash.0);
+                return;
             }
         }
     }

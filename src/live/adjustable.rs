@@ -98,7 +98,6 @@ impl<T: Algorithm> Core for Adjustable<T> {
 
     fn credit(&self, permit: &Permit, n: u64) {
         self.plans.credit_kept(self.slot(), permit, n);
-        self.plans.lines.wake(0);
     }
 
     fn venue(&self) -> Venue<'_> {

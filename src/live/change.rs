@@ -1,18 +1,20 @@
 //! Moving a slot to another rule, and changing a plan.
 //!
-//! A move goes `Open`, `Locked`, `Moving`, `Open`. The state is converted, and the new rule takes
-//! effect, in one swap of the head during `Moving`. Decisions go on throughout.
+//! A move goes `Open`, `Locked`, `Moving`, `Locked`, `Open`. The state is converted, and the new rule
+//! takes effect, in one swap of the head during `Moving`. Only the thread that locked the slot takes
+//! these steps, so none of them can come late. Others go on deciding throughout.
 
-use std::cell::Cell;
 use std::sync::PoisonError;
 
+use super::draft::Draft;
 use super::plan::Plan;
 use super::plans::Plans;
-use super::slot::{Sealed, Slot, Stale};
+use super::slot::{Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
 use crate::algorithm::{Policy, Rule, State};
 use crate::builder::Algorithm;
 use crate::clock::Clock;
+use crate::decision::Permit;
 use crate::error::{ConfigError, ensure};
 use crate::quota::Quota;
 use crate::request::{Decision, Request};
@@ -30,35 +32,66 @@ impl<T: Algorithm> Plans<T> {
         plan: usize,
         request: Request,
     ) -> Result<Decision, Stale> {
-        let (view, policy) = (self.view(slot, tag)?, self.policy(plan));
-        if !policy.reaches_rule(&request) {
-            // Nothing will be spent, so the slot stays on its plan, and is converted only on paper.
-            let draft = Draft::new(view.state)?;
-            let now = self.clock.now_nanos();
-            draft.head.set(policy.rule.convert(&view.policy.rule, &draft, draft.seen, now)?);
-            return policy.decide(&draft, &self.clock, request);
+        let policy = self.policy(plan);
+        let moves = policy.reaches_rule(&request);
+        if moves && tag.is(Phase::Open) {
+            let locked = slot.swap_tag(tag, tag.with(Phase::Locked));
+            return if locked {
+                Ok(self.decide_and_unlock(slot, plan, request))
+            } else {
+                Err(Stale)
+            };
         }
-        match tag.phase() {
-            // The lock is kept through the decision, or two plans could undo each other for ever.
-            Phase::Open if slot.swap_tag(tag, tag.with(Phase::Locked)) => {
-                let decision = self.decide_kept(slot, plan, request);
-                self.unlock(slot);
-                return Ok(decision);
-            }
-            Phase::Open => {}
-            Phase::Pinned | Phase::Locked => self.steer(slot, tag, plan),
-            Phase::Moving(rule) if view.rule != rule => self.change_sides(slot, tag, rule)?,
-            // The owner is busy with something else, and waiting for it would not be lock-free.
-            _ => return view.policy.decide(&view.state, &self.clock, request),
+        // Either nothing will be spent, or another thread owns the slot and waiting for it would not
+        // be lock-free. So the slot stays on its plan, and is converted only on paper.
+        let view = self.view(slot, tag)?;
+        let draft = Draft::new(view.state)?;
+        let now = self.clock.now_nanos();
+        draft.head.set(policy.rule.convert(&view.policy.rule, &draft, draft.real.head, now)?);
+        let own = &view.policy.rule;
+        if own.ring_len() == 0 {
+            // The state is one word, so the whole decision can be made on paper and converted back.
+            let before = draft.head.get();
+            let decision = policy.decide(&draft, &self.clock, request)?;
+            let back = own.convert(&policy.rule, &draft, draft.head.get(), now)?;
+            let done = draft.head.get() == before || draft.real.swap_head(draft.real.head, back);
+            return if done { Ok(decision) } else { Err(Stale) };
         }
-        Err(Stale)
+        let mut decision = policy.decide(&draft, &self.clock, request.dry_run())?;
+        if moves && request.spends() && (decision.verdict.is_ok() || request.is_forced()) {
+            let (charged, _) = own.decide(&draft.real, &self.clock, Request::force(request.n))?;
+            let delay_nanos = decision.verdict.map_or(0, |permit| permit.delay_nanos);
+            decision.verdict = charged.map(|permit| Permit { delay_nanos, ..permit });
+            decision.status.remaining = decision.status.remaining.saturating_sub(request.n);
+        }
+        Ok(decision)
     }
 
-    /// Names the rule that a locked slot moves to.
-    fn steer(&self, slot: Slot<'_>, tag: Tag, plan: usize) {
+    /// For the owner of a locked slot. The lock is kept through the decision, or two plans could undo
+    /// each other's moves for ever.
+    pub(crate) fn decide_and_unlock(
+        &self,
+        slot: Slot<'_>,
+        plan: usize,
+        request: Request,
+    ) -> Decision {
+        if slot.tag().rule().plan() != plan {
+            self.move_to(slot, plan);
+        }
+        let decision = self.decide_kept(slot, plan, request);
+        slot.set_tag(slot.tag().with(Phase::Open));
+        decision
+    }
+
+    /// Puts a slot that the caller has locked under the plan's current rule. It stays locked.
+    fn move_to(&self, slot: Slot<'_>, plan: usize) {
         // Pairs with the fence in `set`: the changer sees the lock, or this thread the new version.
         fence(Ordering::SeqCst);
-        slot.swap_tag(tag, tag.with(Phase::Moving(RuleId::new(plan, self.get(plan).version()))));
+        let rule = RuleId::new(plan, self.get(plan).version());
+        let moving = slot.tag().with(Phase::Moving(rule));
+        slot.set_tag(moving);
+        while self.change_sides(slot, moving, rule).is_err() {}
+        slot.set_tag(moving.moved(rule).with(Phase::Locked));
     }
 
     fn change_sides(&self, slot: Slot<'_>, tag: Tag, rule: RuleId) -> Result<(), Stale> {
@@ -66,24 +99,12 @@ impl<T: Algorithm> Plans<T> {
         loop {
             let head = old.state.head()?;
             let now = self.clock.now_nanos();
+            if old.policy.rule.finish_step(&old.state, head, now)? {
+                continue;
+            }
             let converted = new.policy.rule.convert(&old.policy.rule, &old.state, head, now)?;
             if old.state.reseal(head, converted, new.state.seals) {
                 return Ok(());
-            }
-        }
-    }
-
-    /// Ends the caller's ownership of a pinned or locked slot, after any move that was begun.
-    pub(crate) fn unlock(&self, slot: Slot<'_>) {
-        loop {
-            let tag = slot.tag();
-            match tag.phase() {
-                Phase::Moving(rule) if slot.has_changed_sides(tag) => {
-                    return slot.set_tag(tag.moved(rule));
-                }
-                Phase::Moving(rule) => _ = self.change_sides(slot, tag, rule),
-                _ if slot.swap_tag(tag, tag.with(Phase::Open)) => return,
-                _ => {}
             }
         }
     }
@@ -99,7 +120,7 @@ impl<T: Algorithm> Plans<T> {
         let Some(index) = self.index_of(name) else { return self.add(name, quota) };
         let (plan, old) = (self.get(index), self.policy(index));
         if old.quota != quota {
-            plan.publish(old.change(quota, &self.options)?);
+            plan.publish(old.change(quota, &self.options)?, self.clock.now_nanos());
             // New keys copy a shared slot, so those go first. The second fence pairs with the one
             // before that copy: the key copies the new rule, or this thread sees its reservation.
             fence(Ordering::SeqCst);
@@ -135,51 +156,11 @@ impl<T: Algorithm> Plans<T> {
                 Phase::Vacant => return,
                 Phase::Open if tag.rule() != outdated => return,
                 Phase::Open if slot.swap_tag(tag, tag.with(Phase::Locked)) => {
-                    self.steer(slot, tag.with(Phase::Locked), plan);
-                    return self.unlock(slot);
+                    self.move_to(slot, plan);
+                    return slot.set_tag(slot.tag().with(Phase::Open));
                 }
                 _ => yield_now(),
             }
         }
-    }
-}
-
-/// A state that takes a conversion's writes without passing them on.
-struct Draft<'a> {
-    real: Sealed<'a>,
-    seen: u64,
-    head: Cell<u64>,
-    ring_word: Cell<Option<(usize, u64)>>,
-}
-
-impl<'a> Draft<'a> {
-    fn new(real: Sealed<'a>) -> Result<Self, Stale> {
-        let seen = real.head()?;
-        Ok(Self { real, seen, head: seen.into(), ring_word: None.into() })
-    }
-}
-
-impl State for Draft<'_> {
-    type Stale = Stale;
-
-    fn head(&self) -> Result<u64, Stale> {
-        if self.real.head()? == self.seen { Ok(self.head.get()) } else { Err(Stale) }
-    }
-
-    fn swap_head(&self, _: u64, new: u64) -> bool {
-        self.head.set(new);
-        true
-    }
-
-    fn ring(&self, index: usize) -> Result<u64, Stale> {
-        match self.ring_word.get() {
-            Some((written, word)) if written == index => Ok(word),
-            _ => self.real.ring(index),
-        }
-    }
-
-    fn swap_ring(&self, index: usize, _: u64, new: u64) -> bool {
-        self.ring_word.set(Some((index, new)));
-        true
     }
 }

@@ -2,6 +2,7 @@
 
 mod adjustable;
 mod change;
+mod draft;
 mod pause;
 mod plan;
 mod plans;

@@ -13,7 +13,7 @@ use crate::error::ConfigError;
 use crate::sync::{AtomicU64, Ordering};
 
 /// The words in the largest policy.
-const WORDS: usize = 13;
+const WORDS: usize = 14;
 /// The version of a copy that is being written.
 const TORN: u64 = u64::MAX;
 
@@ -49,6 +49,8 @@ pub(crate) struct Plan<R> {
     /// The policy at `build`, which is all that a limiter with fixed quotas reads.
     pub(crate) first: Policy<R>,
     current: AtomicU64,
+    /// When the quota last changed. Moving a slot to the new rule publishes it, so it is relaxed.
+    pub(super) changed_nanos: AtomicU64,
     pub(crate) copies: [Replica; 2],
     /// State that belongs to no key: an adjustable limiter's own, or a table's overflow.
     shared: Slots,
@@ -66,7 +68,15 @@ impl<R: Rule> Plan<R> {
         let replica = |_| Replica { version: TORN.into(), words: array::from_fn(|_| 0.into()) };
         let shared = Slots::new(shared_len, first.rule.ring_len())?;
         let copies = array::from_fn(replica);
-        let plan = Self { name: name.into(), first, current: 0.into(), copies, shared, shared_len };
+        let plan = Self {
+            name: name.into(),
+            first,
+            current: 0.into(),
+            changed_nanos: 0.into(),
+            copies,
+            shared,
+            shared_len,
+        };
         plan.copies[0].write(first, 0);
         let tag = Tag(0).with_rule(RuleId::new(index, 0)).with(Phase::Open);
         for slot in plan.all_shared() {
@@ -104,7 +114,8 @@ impl<R: Rule> Plan<R> {
     }
 
     /// The caller is the only changer, and has moved every slot off the spare copy.
-    pub(crate) fn publish(&self, policy: Policy<R>) {
+    pub(crate) fn publish(&self, policy: Policy<R>, now_nanos: u64) {
+        self.changed_nanos.store(now_nanos, Ordering::Relaxed);
         let version = self.version() + 1;
         self.copies[version as usize % 2].write(policy, version);
         self.current.store(version, Ordering::Release);

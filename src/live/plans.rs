@@ -6,14 +6,14 @@ use super::pause::Pause;
 use super::plan::Plan;
 use super::slot::{Sealed, Seals, Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
-use crate::algorithm::{Options, Policy};
+use crate::algorithm::{Options, Policy, Rule};
 use crate::builder::{Algorithm, Builder};
 use crate::clock::Clock;
 use crate::decision::Permit;
 use crate::error::ConfigError;
 use crate::line::Lines;
 use crate::request::{Decision, Request};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, Ordering};
 
 pub(crate) struct Plans<T: Algorithm> {
     /// Filled from the front. The first is the builder's quota.
@@ -175,6 +175,13 @@ impl<T: Algorithm> Plans<T> {
         n: u64,
     ) -> Result<(), Stale> {
         let view = self.view(slot, tag)?;
+        let changed_nanos = &self.get(view.rule.plan()).changed_nanos;
+        if T::LIVE
+            && !T::Rule::outlives_change(permit)
+            && permit.granted_nanos() < changed_nanos.load(Ordering::Relaxed)
+        {
+            return Ok(());
+        }
         view.policy.credit(&view.state, &self.clock, permit, n)
     }
 

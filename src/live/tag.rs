@@ -31,16 +31,14 @@ pub(crate) enum Phase {
     Reserved,
     /// The new key lost a race, and the owner is to give the slot up.
     Doomed,
-    /// The state is ready. Anybody may check that the key has no other slot, and pin it.
+    /// The state is ready. Anybody may check that the key has no other slot, and lock it for its owner.
     Candidate,
     Open,
-    /// In use, and kept from eviction until the owner has made its first decision.
-    Pinned,
-    /// The owner is about to change the rule. Anybody may name the new one.
+    /// In use, and kept from eviction and from other threads' moves.
     Locked,
     /// The key is gone once the head has changed sides.
     Evicting,
-    /// The new rule applies once the head has changed sides. Anybody may see to that.
+    /// The new rule applies once the head has changed sides.
     Moving(RuleId),
 }
 
@@ -119,9 +117,8 @@ impl Tag {
             2 => Phase::Doomed,
             3 => Phase::Candidate,
             4 => Phase::Open,
-            5 => Phase::Pinned,
-            6 => Phase::Locked,
-            7 => Phase::Evicting,
+            5 => Phase::Locked,
+            6 => Phase::Evicting,
             moving => Phase::Moving(RuleId(moving % MOVING)),
         }
     }
@@ -140,9 +137,8 @@ impl Tag {
             Phase::Doomed => 2,
             Phase::Candidate => 3,
             Phase::Open => 4,
-            Phase::Pinned => 5,
-            Phase::Locked => 6,
-            Phase::Evicting => 7,
+            Phase::Locked => 5,
+            Phase::Evicting => 6,
             Phase::Moving(rule) => MOVING + rule.0,
         };
         self.set(PHASE, code)

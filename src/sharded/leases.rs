@@ -131,7 +131,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
         if request.report {
             return request.aside(|request| self.decide_and_report(request));
         }
-        if let Mode::Take { .. } = request.mode
+        if let Mode::Take = request.mode
             && let Some(permit) = self.spend(request.n)
         {
             return Decision { verdict: Ok(permit), status: Status::UNREPORTED };

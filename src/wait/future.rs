@@ -18,7 +18,9 @@ pub(super) struct AsyncWaiter {
 
 impl AsyncWaiter {
     pub(super) fn new(n: u64, timeout: Duration) -> Self {
-        Self { waiter: Waiter::new(n, timeout), timer: None }
+        let mut waiter = Waiter::new(n, timeout);
+        waiter.may_lapse = true;
+        Self { waiter, timer: None }
     }
 
     pub(super) fn poll(
@@ -29,8 +31,7 @@ impl AsyncWaiter {
         loop {
             let pause = match self.waiter.step(limiter, cx.waker()) {
                 Step::Done(verdict) => return Poll::Ready(verdict),
-                Step::Queue { timeout: None } => return Poll::Pending,
-                Step::Queue { timeout: Some(timeout) } => timeout,
+                Step::Queue { timeout } => timeout,
                 Step::Sleep { until_nanos } => Duration::from_nanos(
                     until_nanos.saturating_sub(limiter.venue().clock.now_nanos()),
                 ),
@@ -42,8 +43,8 @@ impl AsyncWaiter {
 
 /// The future of [`Wait::acquire_async`](crate::Wait::acquire_async).
 ///
-/// It joins the line when it is first polled, and leaves when it is dropped. Like a waiter on an async
-/// mutex, one that is kept but no longer polled holds up those behind it.
+/// It joins the line when it is first polled, and leaves when it is dropped. If it is kept but no longer
+/// polled, those behind it go past, a little late.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Acquire<L> {

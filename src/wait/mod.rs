@@ -67,8 +67,7 @@ pub trait Wait: Limiter {
             match waiter.step(self, &waker) {
                 Step::Done(verdict) => return verdict,
                 Step::Sleep { until_nanos } => self.venue().clock.park_until(until_nanos),
-                Step::Queue { timeout: Some(timeout) } => thread::park_timeout(timeout),
-                Step::Queue { timeout: None } => thread::park(),
+                Step::Queue { timeout } => thread::park_timeout(timeout),
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::decision::{Denied, Permit, nanos};
 use crate::limiter::Limiter;
-use crate::line::{Arrival, Lateness, Ticket};
+use crate::line::{Arrival, GRACE_NANOS, Lateness, Ticket};
 use crate::request::Request;
 
 /// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
@@ -18,9 +18,9 @@ pub(crate) enum Step {
     Sleep {
         until_nanos: u64,
     },
-    /// Behind others: ask again when woken, or when the timeout is over.
+    /// Behind others: ask again when woken, or after this long.
     Queue {
-        timeout: Option<Duration>,
+        timeout: Duration,
     },
 }
 
@@ -28,6 +28,8 @@ pub(crate) enum Step {
 pub(crate) struct Waiter {
     n: u64,
     timeout_nanos: u64,
+    /// Whether the caller might stop asking without leaving the line, as a future can.
+    pub(crate) may_lapse: bool,
     place: Option<Place>,
 }
 
@@ -37,12 +39,15 @@ struct Place {
     /// When the caller would have come, had the last timer been exact.
     since_nanos: u64,
     deadline_nanos: u64,
+    /// When the front waiter's permits are due.
     alarm_nanos: u64,
+    /// When to make sure that the line still moves: a little after this waiter's turn should have come.
+    check_nanos: u64,
 }
 
 impl Waiter {
     pub(crate) fn new(n: u64, timeout: Duration) -> Self {
-        Self { n, timeout_nanos: nanos(timeout), place: None }
+        Self { n, timeout_nanos: nanos(timeout), may_lapse: false, place: None }
     }
 
     /// Goes as far as it can without sleeping. Once done, the waiter is out of the line.
@@ -54,8 +59,15 @@ impl Waiter {
                 Err(verdict) => Step::Done(verdict),
             },
         };
-        if let Step::Done(_) = step {
-            self.place = None;
+        match (&step, &self.place) {
+            (Step::Done(_), _) => self.place = None,
+            (Step::Sleep { .. }, Some(place)) if self.may_lapse => {
+                place.ticket.promise(place.alarm_nanos)
+            }
+            (Step::Queue { .. }, Some(place)) if self.may_lapse => {
+                place.ticket.promise(place.check_nanos)
+            }
+            _ => {}
         }
         step
     }
@@ -73,15 +85,17 @@ impl Waiter {
         let Arrival { ticket, permits_ahead, late_nanos } =
             venue.lines.join(venue.key, self.n, now);
         let since_nanos = now.saturating_sub(late_nanos);
+        let mut check_nanos = now.saturating_add(2 * GRACE_NANOS);
         if permits_ahead > 0 {
             let request = Request { late_nanos, ..Request::peek(self.n, permits_ahead) };
             match limiter.decide(request).verdict {
                 Err(denied) if !can_wait(denied, self.timeout_nanos) => return Err(Err(denied)),
-                _ => {}
+                Err(denied) => check_nanos = check_nanos.saturating_add(denied.wait_nanos),
+                Ok(_) => {}
             }
         }
         let deadline_nanos = now.saturating_add(self.timeout_nanos);
-        Ok(Place { ticket, since_nanos, deadline_nanos, alarm_nanos: u64::MAX })
+        Ok(Place { ticket, since_nanos, deadline_nanos, alarm_nanos: u64::MAX, check_nanos })
     }
 }
 
@@ -93,13 +107,19 @@ impl Place {
     fn step(&mut self, limiter: &(impl Limiter + ?Sized), n: u64, waker: &Waker) -> Step {
         let venue = limiter.venue();
         // Before asking, so that a refund or a new quota that comes just after is not missed.
-        let is_front = self.ticket.register(waker);
-        let now = venue.clock.now_nanos();
-        self.ticket.now_nanos = now;
+        self.ticket.now_nanos = venue.clock.now_nanos();
+        let (now, is_front) = (self.ticket.now_nanos, self.ticket.register(waker));
         let is_timed = self.deadline_nanos < u64::MAX;
         let time_left = if is_timed { self.deadline_nanos.saturating_sub(now) } else { u64::MAX };
         if !is_front && time_left > 0 {
-            return Step::Queue { timeout: is_timed.then(|| Duration::from_nanos(time_left)) };
+            if now >= self.check_nanos {
+                // The checks thin out, so that a line that is held up for long stays cheap.
+                let waited = now.saturating_sub(self.since_nanos);
+                self.check_nanos = now.saturating_add(GRACE_NANOS.max(waited / 2));
+            }
+            return Step::Queue {
+                timeout: Duration::from_nanos(time_left.min(self.check_nanos - now)),
+            };
         }
         if !is_front {
             let request = Request::peek(n, self.ticket.permits_ahead());

@@ -75,7 +75,7 @@ fn what_was_used_survives_a_spell_of_zero_or_unlimited() {
 
 #[test]
 fn a_permit_from_before_a_change_is_refunded_in_permits() {
-    each_adjustable(BURSTING, Quota::per_second(10), |s, set| {
+    each_adjustable(&[Kind::Token, Kind::Sliding, Kind::Log], Quota::per_second(10), |s, set| {
         let permit = s.try_acquire(4).unwrap();
         s.try_acquire(3).unwrap();
         set(Quota::per_second(40));
@@ -175,4 +175,36 @@ fn a_pause_takes_a_date_and_can_be_ended() {
     assert!(wait_for(&limiter, 1) > secs(3_000));
     limiter.resume();
     assert!(limiter.try_acquire(1).is_ok());
+}
+
+#[test]
+fn a_reservation_during_a_pause_waits_only_for_the_pause() {
+    let builder = TokenBucket::builder(Quota::per_minute(1)).initial(0).clock(ManualClock::new());
+    let limiter = builder.adjustable().build().unwrap();
+    limiter.pause_for(secs(1));
+    assert_eq!(limiter.reserve(1, secs(100)).unwrap_err().retry_after(), Some(secs(1)));
+}
+
+#[test]
+fn a_permit_from_an_ended_window_credits_nothing_under_a_longer_period() {
+    each_adjustable(&[Kind::Fixed], Quota::per_second(10), |s, set| {
+        let old = s.try_acquire(10).unwrap();
+        s.clock.advance(secs(5));
+        set(Quota::per_minute(10));
+        s.try_acquire(10).unwrap();
+        s.refund(old);
+        assert_eq!(drain(&**s), 0);
+    });
+}
+
+#[test]
+fn cancelling_after_a_change_never_puts_two_callers_in_one_slot() {
+    let clock = ManualClock::new();
+    let builder = LeakyBucket::builder(Quota::per_second(1).burst(9)).clock(clock.clone());
+    let limiter = builder.adjustable().build().unwrap();
+    let [_, second, _, _] = [(); 4].map(|()| limiter.reserve(1, Duration::MAX).unwrap());
+    clock.advance(ms(1));
+    limiter.set_quota(Quota::new(1, secs(2)).burst(9)).unwrap();
+    limiter.refund(second);
+    assert_eq!(limiter.reserve(1, Duration::MAX).unwrap().delay(), ms(3_999));
 }

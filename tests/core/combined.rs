@@ -63,3 +63,24 @@ fn settling_reaches_every_limit_whatever_its_clock_reads() {
         assert_eq!((first.status().remaining(), s.status().remaining()), (25, 75));
     });
 }
+
+#[test]
+fn a_refund_skips_the_limits_that_did_not_count_the_grant() {
+    let builder = FixedWindow::builder(Quota::per_hour(5)).clock(ManualClock::new()).keyed::<str>();
+    let keyed = builder.max_keys(1).plan("exempt", Quota::UNLIMITED).build().unwrap();
+    let global = TokenBucket::new(Quota::per_day(10));
+    drain(&keyed.key("ada"));
+    let both = Combined::new((keyed.key("ada").plan("exempt").unwrap(), &global));
+    let permit = both.try_acquire(5).unwrap();
+    assert!(permit.delay().is_zero());
+    both.refund(permit);
+    assert_eq!((keyed.status("ada").remaining(), global.status().remaining()), (0, 10));
+}
+
+#[test]
+fn a_refund_reaches_a_pacer_whose_permits_are_nanoseconds_apart() {
+    let pacer = LeakyBucket::new(Quota::per_second(600_000_000));
+    let both = Combined::new((TokenBucket::new(Quota::UNLIMITED), &pacer));
+    both.refund(both.try_acquire(600_000_000 * 3_600).unwrap());
+    assert!(pacer.try_acquire(1).is_ok());
+}

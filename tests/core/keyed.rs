@@ -1,8 +1,9 @@
 //! Many keys in one table.
 
 use std::hash::{BuildHasherDefault, DefaultHasher, Hasher};
+use std::sync::{Arc, Mutex};
 
-use tidegate::clock::ManualClock;
+use tidegate::clock::{Clock, ManualClock};
 use tidegate::*;
 
 use crate::support::*;
@@ -225,4 +226,35 @@ fn racing_plans_grant_no_more_than_the_larger() {
         assert_eq!(granted + drain(&keyed.key("ada").plan("pro").unwrap()), 4_000);
     }
     each_algorithm!(check(Quota::per_second(1_000)));
+}
+
+#[test]
+fn a_stalled_move_to_another_plan_leaves_other_callers_on_their_own() {
+    /// Runs an action at one of its readings, as another thread could while the reader is stalled.
+    #[derive(Clone, Default)]
+    struct Stalling(Arc<Mutex<Vec<Option<Action>>>>);
+    type Action = Box<dyn FnOnce() + Send>;
+
+    impl Clock for Stalling {
+        fn now_nanos(&self) -> u64 {
+            let action = self.0.lock().unwrap().pop();
+            action.into_iter().flatten().for_each(|action| action());
+            0
+        }
+    }
+
+    // The mover reads the clock twice: before its move, and after it.
+    for readings_before in 0..2 {
+        let clock = Stalling::default();
+        let builder = TokenBucket::builder(Quota::per_hour(5)).clock(clock.clone()).keyed::<str>();
+        let keyed =
+            Arc::new(builder.max_keys(1).plan("pro", Quota::per_hour(500)).build().unwrap());
+        let (free, pro) = (keyed.key_owned("ada"), keyed.key_owned("ada").plan("pro").unwrap());
+        free.try_acquire(1).unwrap();
+        let mover = pro.clone();
+        let meanwhile = move || assert_eq!((drain(&free), pro.try_acquire(100).is_ok()), (4, true));
+        clock.0.lock().unwrap().push(Some(Box::new(meanwhile)));
+        clock.0.lock().unwrap().extend((0..readings_before).map(|_| None));
+        assert_eq!(mover.try_acquire_with_status(1).1.remaining(), 500 - 106);
+    }
 }

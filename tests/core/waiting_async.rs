@@ -166,3 +166,36 @@ async fn each_key_has_its_own_line_under_a_shared_cap() {
     again.await.unwrap();
     assert_eq!(start.elapsed(), secs(3_600));
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_are_no_longer_polled_are_passed_over_and_keep_their_place() {
+    let limiter = empty_bucket(Quota::per_second(10));
+    let [first, _second] = [(); 2].map(|()| join(limiter.clone(), 1));
+    assert!(served_after(join(limiter.clone(), 1)).await <= ms(700));
+    drain(&limiter);
+    let (newer, first) = (served_after(join(limiter.clone(), 1)), served_after(first));
+    assert!(first.await < newer.await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_line_for_one_limit_is_not_held_against_another() {
+    let global = empty_bucket(Quota::per_second(1_000));
+    let (own, _ahead) =
+        (TokenBucket::new(Quota::per_minute(1)), served_after(join(global.clone(), 100)));
+    assert!(Combined::new((global, own)).acquire_timeout_async(1, secs(5)).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_combined_waiter_sleeps_until_a_full_table_has_room() {
+    let builder = |quota| TokenBucket::builder(quota).clock(TokioClock::new());
+    let keyed = builder(Quota::per_second(1))
+        .keyed()
+        .max_keys(1)
+        .when_full(WhenFull::Refuse)
+        .build()
+        .unwrap();
+    let (global, start) = (builder(Quota::per_second(9)).build().unwrap(), Instant::now());
+    assert!([0, 1].iter().all(|key| keyed.try_acquire(key, 1).is_ok()));
+    Combined::new((&global, keyed.key(&2))).acquire_async(1).await.unwrap();
+    assert_eq!(start.elapsed(), secs(1));
+}
