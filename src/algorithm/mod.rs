@@ -18,6 +18,8 @@ mod warm_up;
 
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
+#[cfg(feature = "macros")]
+pub(crate) use scale::rate_fits;
 pub use sliding_log::SlidingLog;
 pub use sliding_window::SlidingWindow;
 pub use smooth::SmoothLimiter;

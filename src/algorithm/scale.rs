@@ -32,7 +32,7 @@ pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos, 
 /// Checks the highest rate for which ten years of permits fit a word.
 pub(crate) fn check_rate(quota: Quota) -> Result<(), ConfigError> {
     ensure!(
-        u128::from(quota.permits()) <= 20 * quota.period().as_nanos(),
+        rate_fits(quota),
         "{} permits in {:?} is above the highest rate, 20,000,000,000 per second; \
          for no limit, use Quota::UNLIMITED",
         quota.permits(),
@@ -126,4 +126,9 @@ impl Scale {
         let longest = self.ticks_in(self.period_nanos).max(self.same_permits(old, debt));
         self.same_time(old, ticks).min(longest)
     }
+}
+
+/// Whether the rate is at most the highest, 20 permits in a nanosecond.
+pub(crate) const fn rate_fits(quota: Quota) -> bool {
+    quota.permits() as u128 <= 20 * quota.period().as_nanos()
 }

@@ -76,6 +76,15 @@ impl<P: Deref<Target: Stored>> ForKey<P> {
     }
 }
 
+#[cfg(feature = "tower")]
+impl<P> ForKey<P> {
+    /// The same key and plan, by way of another pointer to the same limiter, or none.
+    #[inline]
+    pub(crate) fn with<Q>(&self, keyed: Q) -> ForKey<Q> {
+        ForKey { keyed, hash: self.hash, plan: self.plan }
+    }
+}
+
 impl<P: Deref<Target: Stored> + Send + Sync> Limiter for ForKey<P> {}
 
 impl<P: Deref<Target: Stored>> Core for ForKey<P> {
