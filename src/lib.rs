@@ -3,11 +3,16 @@
 #![warn(missing_docs, missing_debug_implementations, clippy::undocumented_unsafe_blocks)]
 
 mod algorithm;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod attribute;
 mod builder;
 pub mod clock;
 mod combined;
 mod decision;
 mod error;
+#[cfg(feature = "tower")]
+pub mod http;
 mod keyed;
 mod limiter;
 mod line;
@@ -32,6 +37,9 @@ pub use limiter::Limiter;
 pub use live::Adjustable;
 pub use quota::Quota;
 pub use sharded::{Shardable, Sharded, ShardedBuilder};
+#[cfg(feature = "macros")]
+#[doc = include_str!("../docs/macro.md")]
+pub use tidegate_macros::rate_limit;
 #[cfg(feature = "tokio")]
 pub use wait::{Acquire, ThrottledStream};
 pub use wait::{Throttled, Wait};
