@@ -19,7 +19,7 @@
 
 use super::pack::pack_fields;
 use super::rule::{Gauge, Outcome};
-use super::scale::{self, Scale, rarely, saturate};
+use super::scale::{self, Scale, rarely};
 use super::state::{HEAD_MAX, State};
 use crate::clock::Clock;
 use crate::decision::{Denied, LONGEST_DELAY_NANOS, Permit, RESERVED};
@@ -77,12 +77,12 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
 
     #[inline]
     fn nanos_in(&self, ticks: u64) -> u64 {
-        let scaled = u128::from(ticks) * u128::from(self.nanos_per_tick);
-        if scaled >> (63 + FRACTION_BITS) != 0 {
+        if ticks >= 1 << FRACTION_BITS {
             rarely();
-            return saturate(scaled >> FRACTION_BITS);
+            return self.scale.nanos_in(ticks);
         }
-        ((scaled + ((1 << FRACTION_BITS) - 1)) >> FRACTION_BITS) as u64
+        let scaled = u128::from(ticks << (64 - FRACTION_BITS)) * u128::from(self.nanos_per_tick);
+        ((scaled >> 64) as u64 + u64::from(scaled as u64 != 0)) & LONGEST_DELAY_NANOS
     }
 
     /// The level after `n` more permits.
@@ -120,15 +120,20 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             let now_nanos = clock.now_nanos();
             let now = self.scale.tick_at(now_nanos);
             let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
-            let start = level.max(state.held_back() * self.scale.cost + asked);
-            let start =
-                if request.ahead() > 0 { self.raise(start, request.ahead()) } else { start };
-            let end = self.raise(start, request.n);
-            let wait = if PAYS_FIRST { end } else { start }.saturating_sub(now + self.slack);
+            // An idle level gives no wait whether or not it is brought up to now. Leaving that out
+            // lets a refusal be worked out while the clock is still being read.
+            let (held_back, mut start) = (state.held_back(), level);
+            if held_back > 0 || request.ahead() > 0 || request.is_forced() {
+                rarely();
+                start = self.raise(level.max(self.raise(asked, held_back)), request.ahead());
+            }
+            let paid = if PAYS_FIRST { self.raise(start, request.n) } else { start };
+            let wait = paid.saturating_sub(self.slack).saturating_sub(now);
             if wait > patience && !request.is_forced() {
                 let denied = Denied::after(self.nanos_in(wait - patience));
                 return Ok((Err(denied), self.gauge(level, now, &request)));
             }
+            let end = self.raise(start.max(asked), request.n);
             if !request.spends() || state.swap_head(level, end) {
                 let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
                 let permit = permit(&request, now_nanos, wait_nanos);

@@ -23,11 +23,11 @@ pub struct Scale {
     /// The ticks that one permit costs.
     pub(crate) cost: u64,
     period_nanos: u64,
-    /// The span that reaches `LAST_TICK`.
-    horizon_nanos: u64,
+    /// Shorter spans overflow neither the shift in `tick_at` nor `LAST_TICK`.
+    quick_nanos: u64,
 }
 
-pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos, horizon_nanos });
+pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos, quick_nanos });
 
 /// Checks the highest rate for which ten years of permits fit a word.
 pub(crate) fn check_rate(quota: Quota) -> Result<(), ConfigError> {
@@ -63,38 +63,36 @@ impl Scale {
         let ticks_per_nano =
             (ticks_per_period << FRACTION_BITS).div_ceil(quota.period().as_nanos());
         let period_nanos = nanos(quota.period());
-        let horizon_nanos =
-            ((u128::from(LAST_TICK) << FRACTION_BITS) / ticks_per_nano).min(HEAD_MAX.into()) as u64;
+        let quick_nanos = ((u128::from(LAST_TICK) << FRACTION_BITS) / ticks_per_nano)
+            .min(1 << FRACTION_BITS) as u64;
         Ok(Self {
             origin_nanos,
             ticks_per_nano: ticks_per_nano as u64,
             cost,
             period_nanos,
-            horizon_nanos,
+            quick_nanos,
         })
     }
 
     /// The tick that a clock reading falls in.
     #[inline]
     pub(crate) fn tick_at(&self, nanos: u64) -> u64 {
-        // A reading before the origin wraps past the horizon, so one comparison covers both ends.
-        let mut elapsed = nanos.wrapping_sub(self.origin_nanos);
-        if elapsed > self.horizon_nanos {
+        // A reading before the origin wraps, so one comparison covers both ends.
+        let elapsed = nanos.wrapping_sub(self.origin_nanos);
+        if elapsed >= self.quick_nanos {
             rarely();
-            elapsed = if nanos < self.origin_nanos { 0 } else { self.horizon_nanos };
+            return self.ticks_in(nanos.saturating_sub(self.origin_nanos));
         }
-        self.scaled(elapsed)
-    }
-
-    #[inline]
-    fn scaled(&self, nanos: u64) -> u64 {
-        ((u128::from(nanos) * u128::from(self.ticks_per_nano)) >> FRACTION_BITS) as u64
+        // Shifting first leaves the answer in the product's upper word, two cycles sooner.
+        ((u128::from(elapsed << (64 - FRACTION_BITS)) * u128::from(self.ticks_per_nano)) >> 64)
+            as u64
     }
 
     /// The whole ticks in a span.
     #[inline]
     pub(crate) fn ticks_in(&self, nanos: u64) -> u64 {
-        self.scaled(nanos.min(self.horizon_nanos))
+        let ticks = (u128::from(nanos) * u128::from(self.ticks_per_nano)) >> FRACTION_BITS;
+        ticks.min(LAST_TICK.into()) as u64
     }
 
     /// The shortest span that holds `ticks`.

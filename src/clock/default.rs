@@ -11,16 +11,18 @@ use crate::decision::nanos;
 /// ever does. All of them share one zero. Where Linux has rejected the counter as unreliable, this
 /// reads the system's monotonic clock instead.
 #[derive(Clone)]
-pub struct DefaultClock(Source);
-
-#[derive(Clone)]
-enum Source {
-    Counter { counter: quanta::Clock, zero: u64, nanos_per_count: u64 },
-    System { zero: Instant },
+pub struct DefaultClock {
+    source: &'static Source,
+    /// The counter at the clock's zero.
+    zero: u64,
+    /// In units of 2^-64, if the source is an x86-64 counter of over 1 GHz. Otherwise zero.
+    tsc_nanos_per_count: u64,
 }
 
-/// The bits after the point in `nanos_per_count`.
-const FRACTION_BITS: u32 = 32;
+enum Source {
+    Counter { counter: quanta::Clock, zero: u64 },
+    System { zero: Instant },
+}
 
 static SOURCE: LazyLock<Source> = LazyLock::new(|| {
     const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
@@ -29,8 +31,7 @@ static SOURCE: LazyLock<Source> = LazyLock::new(|| {
         return Source::System { zero: Instant::now() };
     }
     let counter = quanta::Clock::new();
-    let nanos_per_count = counter.delta_as_nanos(0, 1 << FRACTION_BITS);
-    Source::Counter { zero: counter.raw(), counter, nanos_per_count }
+    Source::Counter { zero: counter.raw(), counter }
 });
 
 /// Linux drops `tsc` from its list of clock sources once it finds that cores disagree.
@@ -38,10 +39,28 @@ fn offers_tsc(sources: &str) -> bool {
     sources.split_whitespace().any(|source| source == "tsc")
 }
 
+impl Source {
+    #[cfg_attr(target_arch = "x86_64", cold)]
+    fn now_nanos(&self) -> u64 {
+        match self {
+            Self::Counter { counter, zero } => counter.delta_as_nanos(*zero, counter.raw()),
+            Self::System { zero } => nanos(zero.elapsed()),
+        }
+    }
+}
+
 impl DefaultClock {
     /// The clock, calibrated if this is the first.
     pub fn new() -> Self {
-        Self(SOURCE.clone())
+        let source = &*SOURCE;
+        let (zero, fraction) = match source {
+            // Where quanta has no counter it counts whole nanoseconds, which do not fit the fraction.
+            Source::Counter { counter, zero } if cfg!(target_arch = "x86_64") => {
+                (*zero, u32::try_from(counter.delta_as_nanos(0, 1 << 32)).unwrap_or(0))
+            }
+            _ => (0, 0),
+        };
+        Self { source, zero, tsc_nanos_per_count: u64::from(fraction) << 32 }
     }
 }
 
@@ -54,24 +73,28 @@ impl Default for DefaultClock {
 impl Clock for DefaultClock {
     #[inline]
     fn now_nanos(&self) -> u64 {
-        match &self.0 {
-            Source::Counter { counter, zero, nanos_per_count } => {
-                let counts = counter.raw().saturating_sub(*zero);
-                ((u128::from(counts) * u128::from(*nanos_per_count)) >> FRACTION_BITS) as u64
-            }
-            Source::System { zero } => system_nanos(zero),
+        if self.tsc_nanos_per_count == 0 {
+            return self.source.now_nanos();
         }
+        let counts = read_tsc().saturating_sub(self.zero);
+        ((u128::from(counts) * u128::from(self.tsc_nanos_per_count)) >> 64) as u64
     }
 }
 
-#[cold]
-fn system_nanos(zero: &Instant) -> u64 {
-    nanos(zero.elapsed())
+/// quanta's `raw` is this same instruction, but behind a call that cannot be inlined, which costs a
+/// tenth of a refusal.
+#[inline]
+fn read_tsc() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    unreachable!("only x86-64 has a `tsc_nanos_per_count`")
 }
 
 impl fmt::Debug for DefaultClock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0 {
+        f.write_str(match self.source {
             Source::Counter { .. } => "DefaultClock(counter)",
             Source::System { .. } => "DefaultClock(system)",
         })
@@ -90,10 +113,10 @@ mod tests {
     }
 
     #[test]
-    fn the_system_source_counts_from_its_zero() {
-        let zero = Instant::now();
-        let before = nanos(zero.elapsed());
-        let reading = DefaultClock(Source::System { zero }).now_nanos();
-        assert!((before..=nanos(zero.elapsed())).contains(&reading));
+    fn the_direct_reading_agrees_with_its_source() {
+        let clock = DefaultClock::new();
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        let (before, reading, after) = (SOURCE.now_nanos(), clock.now_nanos(), SOURCE.now_nanos());
+        assert!((before - 10_000..=after + 10_000).contains(&reading));
     }
 }

@@ -11,12 +11,12 @@
 use crossbeam_utils::CachePadded;
 
 use super::WhenFull;
-use super::table::{KeyHash, Table};
+use super::table::{KeyHash, Selection, Table};
 use crate::algorithm::{Rule, State};
 use crate::builder::Algorithm;
 use crate::clock::{Clock, Instant};
 use crate::decision::{Denied, Permit};
-use crate::live::{Phase, Plans, Seals, Slot, Stale, Tag};
+use crate::live::{GROUP, Phase, Plans, Seals, Slot, Stale, Tag};
 use crate::request::{Decision, Request};
 use crate::sync::{AtomicU64, Ordering, fence, yield_now};
 
@@ -33,29 +33,10 @@ pub struct Store<T: Algorithm> {
     pub(super) overflows: CachePadded<AtomicU64>,
 }
 
-/// Some free slots of a group: how many, and the first.
-#[derive(Clone, Copy)]
-struct Free<'a> {
-    count: usize,
-    one: Option<(Slot<'a>, Tag)>,
-}
-
-impl<'a> Free<'a> {
-    #[inline]
-    fn among(mut slots: impl Iterator<Item = (Slot<'a>, Tag)>) -> Self {
-        let one = slots.next();
-        Self { count: one.map_or(0, |_| 1 + slots.count()), one }
-    }
-
-    fn and(self, more: Self) -> Self {
-        Self { count: self.count + more.count, one: self.one.or(more.one) }
-    }
-}
-
 impl<T: Algorithm> Store<T> {
     #[inline(always)]
     pub(super) fn decide(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
-        let found = self.table.find_first(hash);
+        let found = self.table.find_where(hash, |_, _| true);
         if let Some((slot, tag)) = found
             && let Some(decision) = self.plans.decide_quickly(slot, tag, plan, request)
         {
@@ -93,18 +74,23 @@ impl<T: Algorithm> Store<T> {
         let overflow = self.plans.get(plan).shared(hash.0);
         let first = self.plans.view(overflow, overflow.tag())?;
         let now = Instant(self.plans.clock.now_nanos());
-        let preview = first.policy.decide(&first.state, &now, request.dry_run())?;
-        let refused = preview.verdict.is_err() && !request.is_forced();
-        // A dry run stops here, unless a lack of room would refuse the real one.
-        let is_settled = !request.spends() && self.when_full != WhenFull::Refuse;
-        if refused || is_settled || !first.policy.reaches_rule(&request) {
-            return Ok(preview);
+        let preview = || first.policy.decide(&first.state, &now, request.dry_run());
+        if !first.policy.reaches_rule(&request) {
+            return preview();
+        }
+        // A refusal or a dry run takes no slot, so the overflow answers it. An idle one refuses nobody.
+        if !request.spends() || first.policy.rule.idle_after(&first.state, now.0)? > 0 {
+            let preview = preview()?;
+            let refused = preview.verdict.is_err() && !request.is_forced();
+            if refused || !request.spends() && self.when_full != WhenFull::Refuse {
+                return Ok(preview);
+            }
         }
         let Some((slot, tag)) = self.find_room(hash, now.0) else {
-            return self.overflow(hash, plan, request, preview);
+            return self.overflow(hash, plan, request, preview()?);
         };
         if !request.spends() {
-            return Ok(preview);
+            return preview();
         }
         if !tag.is(Phase::Vacant) {
             self.evict(slot, tag, Some(now.0))?;
@@ -137,32 +123,33 @@ impl<T: Algorithm> Store<T> {
         view.policy.rule.idle_after(&view.state, now_nanos).ok()
     }
 
-    /// A group's idle slots, counted as far as [`AMPLE`].
-    #[inline]
-    fn idle_in(&self, group: usize, now_nanos: u64) -> Free<'_> {
-        let is_idle = |&(slot, tag): &_| self.idle_after(slot, tag, now_nanos) == Some(0);
-        Free::among(self.table.tags(group).filter(is_idle).take(AMPLE))
-    }
-
     /// A free slot in the emptier group. Vacant slots come first, since an idle key may well be back.
+    #[inline(always)]
     fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<(Slot<'_>, Tag)> {
+        let (table, (first, second)) = (&self.table, self.table.groups_of(hash));
         let vacant_in =
-            |group| Free::among(self.table.tags(group).filter(|(_, tag)| tag.is(Phase::Vacant)));
-        let (first, second) = self.table.groups_of(hash);
-        let vacant = [first, second].map(vacant_in);
-        if vacant[0].count >= AMPLE {
-            return vacant[0].one;
+            |group| table.select(group, Selection::NONE, GROUP, |_, tag| tag.is(Phase::Vacant));
+        let and_idle_in = |group, vacant| {
+            table.select(
+                group,
+                vacant,
+                AMPLE,
+                #[inline(always)]
+                |slot, tag| self.idle_after(slot, tag, now_nanos) == Some(0),
+            )
+        };
+        let first_vacant = vacant_in(first);
+        if first_vacant.count >= AMPLE {
+            return table.first_of(first_vacant);
         }
-        let first = vacant[0].and(self.idle_in(first, now_nanos));
-        if first.count >= AMPLE && vacant[1].count == 0 {
-            return first.one;
+        let (first_free, second_vacant) = (and_idle_in(first, first_vacant), vacant_in(second));
+        if first_free.count >= AMPLE && second_vacant.count == 0 {
+            return table.first_of(first_free);
         }
-        let second = vacant[1].and(self.idle_in(second, now_nanos));
-        if first.count + vacant[0].count >= second.count + vacant[1].count {
-            first.one
-        } else {
-            second.one
-        }
+        let second_free = and_idle_in(second, second_vacant);
+        let first_wins =
+            first_free.count + first_vacant.count >= second_free.count + second_vacant.count;
+        table.first_of(if first_wins { first_free } else { second_free })
     }
 
     /// Takes an open slot from its key, but given a time, only if it is idle then. On success the
@@ -194,33 +181,32 @@ impl<T: Algorithm> Store<T> {
     /// Locks or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
     fn elect(&self, hash: KeyHash, slot: Slot<'_>, candidate: Tag) {
         fence(Ordering::SeqCst);
-        for (other, _) in self.table.marked(hash).filter(|(other, _)| other.index != slot.index) {
-            loop {
-                let tag = other.tag();
-                let rival = tag.key() == candidate.key() && tag.is(Phase::Candidate);
-                if rival && other.index > slot.index {
-                    // If this fails, the rival may just have won, so look again.
-                    if !other.swap_tag(tag, tag.with(Phase::Doomed)) {
-                        continue;
-                    }
-                } else if rival || tag.key() == candidate.key() && other.is_in_use(tag) {
-                    slot.swap_tag(candidate, candidate.with(Phase::Doomed));
-                    // The winner's owner may have stalled, and would beat every retry.
-                    if rival {
-                        self.elect(hash, other, tag);
-                    }
-                    return;
-                }
-                break;
+        let winner = self.table.find_where(hash, |other, mut tag| {
+            // If the swap fails, the rival may just have won, so look again.
+            while other.index > slot.index
+                && tag.key() == candidate.key()
+                && tag.is(Phase::Candidate)
+            {
+                other.swap_tag(tag, tag.with(Phase::Doomed));
+                tag = other.tag();
             }
+            let stands = tag.is(Phase::Candidate) || other.is_in_use(tag);
+            other.index != slot.index && tag.key() == candidate.key() && stands
+        });
+        slot.swap_tag(
+            candidate,
+            candidate.with(if winner.is_some() { Phase::Doomed } else { Phase::Locked }),
+        );
+        // The winner's owner may have stalled, and would beat every retry.
+        if let Some((other, tag)) = winner.filter(|(_, tag)| tag.is(Phase::Candidate)) {
+            self.elect(hash, other, tag);
         }
-        slot.swap_tag(candidate, candidate.with(Phase::Locked));
     }
 
     /// Whether the key has a slot by now, or is about to. A slot that is still reserved may have
     /// copied the overflow too early, so it is doomed.
     fn has_arrived(&self, hash: KeyHash) -> bool {
-        self.table.marked(hash).any(|(slot, _)| {
+        self.table.both(hash).any(|slot| {
             loop {
                 let tag = slot.tag();
                 match tag.phase() {
@@ -258,7 +244,7 @@ impl<T: Algorithm> Store<T> {
         } else {
             let now = self.plans.clock.now_nanos();
             let waits =
-                self.table.both(hash).filter_map(|(slot, tag)| self.idle_after(slot, tag, now));
+                self.table.both(hash).filter_map(|slot| self.idle_after(slot, slot.tag(), now));
             let wait_nanos = waits.min().unwrap_or(0).max(1);
             preview.verdict = Err(Denied::after(wait_nanos));
             (preview.status.remaining, preview.status.reset_nanos) = (0, wait_nanos);

@@ -45,9 +45,32 @@ impl Table {
         (0..self.groups).flat_map(|group| self.slots.group(group))
     }
 
+    /// Adds the slots of a group that pass `test` to `found`, until it has `enough`.
+    #[inline(always)]
+    pub(crate) fn select(
+        &self,
+        group: usize,
+        mut found: Selection,
+        enough: usize,
+        test: impl Fn(Slot<'_>, Tag) -> bool,
+    ) -> Selection {
+        for slot in self.slots.group(group) {
+            if found.count >= enough {
+                break;
+            }
+            let tag = slot.tag();
+            if test(slot, tag) {
+                let (index, tag) =
+                    if found.count == 0 { (slot.index, tag) } else { (found.index, found.tag) };
+                found = Selection { count: found.count + 1, index, tag };
+            }
+        }
+        found
+    }
+
     #[inline]
-    pub(crate) fn tags(&self, group: usize) -> impl Iterator<Item = (Slot<'_>, Tag)> {
-        self.slots.group(group).map(|slot| (slot, slot.tag()))
+    pub(crate) fn first_of(&self, found: Selection) -> Option<(Slot<'_>, Tag)> {
+        (found.count > 0).then(|| (self.slots.get(found.index), found.tag))
     }
 
     /// Two different groups, unless there is only one.
@@ -58,31 +81,44 @@ impl Table {
         (first, if second < self.groups { second } else { second - self.groups })
     }
 
-    #[inline]
-    pub(crate) fn both(&self, hash: KeyHash) -> impl Iterator<Item = (Slot<'_>, Tag)> {
+    pub(crate) fn both(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
         let (first, second) = self.groups_of(hash);
-        self.tags(first).chain(self.tags(second))
+        self.slots.group(first).chain(self.slots.group(second))
     }
 
-    /// The slots whose tag names the key, in any phase.
-    #[inline]
-    pub(crate) fn marked(&self, hash: KeyHash) -> impl Iterator<Item = (Slot<'_>, Tag)> {
-        self.both(hash).filter(move |(_, tag)| tag.key() == hash.fingerprint())
-    }
-
-    /// The first of [`marked`](Self::marked), in the fewest instructions.
+    /// The first slot whose tag names the key and passes `test`.
     #[inline(always)]
-    pub(crate) fn find_first(&self, hash: KeyHash) -> Option<(Slot<'_>, Tag)> {
+    pub(crate) fn find_where(
+        &self,
+        hash: KeyHash,
+        mut test: impl FnMut(Slot<'_>, Tag) -> bool,
+    ) -> Option<(Slot<'_>, Tag)> {
         let (first, second) = self.groups_of(hash);
-        let is_marked = |(_, tag): &(_, Tag)| tag.key() == hash.fingerprint();
-        match self.tags(first).find(is_marked) {
-            None => self.tags(second).find(is_marked),
-            found => found,
+        for group in [first, second] {
+            for slot in self.slots.group(group) {
+                let tag = slot.tag();
+                if tag.key() == hash.fingerprint() && test(slot, tag) {
+                    return Some((slot, tag));
+                }
+            }
         }
+        None
     }
 
     /// The slot in which the key can be decided on.
     pub(crate) fn find(&self, hash: KeyHash) -> Option<(Slot<'_>, Tag)> {
-        self.marked(hash).find(|&(slot, tag)| slot.is_in_use(tag))
+        self.find_where(hash, |slot, tag| slot.is_in_use(tag))
     }
+}
+
+/// Some of a group's slots: how many, and the first.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection {
+    pub(crate) count: usize,
+    index: usize,
+    tag: Tag,
+}
+
+impl Selection {
+    pub(crate) const NONE: Self = Self { count: 0, index: 0, tag: Tag(0) };
 }

@@ -1,5 +1,6 @@
 //! A limiter's plans, and decisions on a slot under them.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use super::pause::Pause;
@@ -28,9 +29,10 @@ pub(crate) struct Plans<T: Algorithm> {
 }
 
 /// A slot's state with the policy that it is under.
-pub(crate) struct View<'a, R> {
+pub(crate) struct View<'a, R: Rule> {
     pub(crate) state: Sealed<'a>,
-    pub(crate) policy: Policy<R>,
+    /// Borrowed if it can never change, and otherwise a copy.
+    pub(crate) policy: Cow<'a, Policy<R>>,
     pub(crate) rule: RuleId,
     pub(crate) version: u64,
 }
@@ -97,7 +99,11 @@ impl<T: Algorithm> Plans<T> {
     ) -> Result<View<'a, T::Rule>, Stale> {
         let rule = settled.rule();
         let copy = &plan.copies[rule.copy()];
-        let (policy, version) = if T::LIVE { copy.read().ok_or(Stale)? } else { (plan.first, 0) };
+        let (policy, version) = if T::LIVE {
+            copy.read().map(|(policy, version)| (Cow::Owned(policy), version)).ok_or(Stale)?
+        } else {
+            (Cow::Borrowed(&plan.first), 0)
+        };
         let seals = Seals::new(settled, version);
         let state =
             Sealed { slot, tag, seals, version: T::LIVE.then_some((&copy.version, version)) };

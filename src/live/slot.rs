@@ -81,11 +81,13 @@ impl<'a> Slot<'a> {
         Tag(self.pair.tag.load(Ordering::Acquire))
     }
 
+    #[inline]
     pub(crate) fn swap_tag(self, old: Tag, new: Tag) -> bool {
         swap(&self.pair.tag, old.0, new.0)
     }
 
     /// For the owner, in a phase that nobody else can end.
+    #[inline]
     pub(crate) fn set_tag(self, tag: Tag) {
         self.pair.tag.store(tag.0, Ordering::Release);
     }
@@ -173,11 +175,13 @@ impl Sealed<'_> {
     }
 
     /// Replaces `old` with a head under other seals.
+    #[inline]
     pub(crate) fn reseal(&self, old: u64, new: u64, seals: Seals) -> bool {
         swap(&self.slot.pair.head, old ^ self.seals.head, new ^ seals.head)
     }
 
     /// Changes sides, and leaves no state on the other one.
+    #[inline]
     pub(crate) fn retire(&self, head: u64) -> bool {
         self.swap_head(head, head | !HEAD_MAX)
     }

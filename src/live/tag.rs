@@ -144,6 +144,7 @@ impl Tag {
         self.set(PHASE, code)
     }
 
+    #[inline]
     pub(crate) fn with_rule(self, rule: RuleId) -> Self {
         self.set(RULE, rule.0)
     }
@@ -154,6 +155,7 @@ impl Tag {
     }
 
     /// The tag of the slot's next key.
+    #[inline]
     pub(crate) fn reserved_for(self, key: Fingerprint) -> Self {
         self.set(KEY, key.0).set(TENANCY, self.get(TENANCY) + 1).with(Phase::Reserved)
     }
