@@ -21,9 +21,8 @@ use tower::{Layer, Service, ServiceExt};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-const CLIENTS: u32 = 1_000;
 const CALLS: u32 = 5_000;
-const ROUNDS: usize = 151;
+const ROUNDS: usize = 101;
 
 /// Times a round, in nanoseconds for each call.
 type Round = Box<dyn FnMut() -> f64>;
@@ -35,7 +34,7 @@ fn handle(_: Request<Body>) -> Ready<Result<Response<Body>, Infallible>> {
 }
 
 /// Checks each response for its `status` and its number of `headers`.
-fn round<S>(mut service: S, status: StatusCode, headers: usize) -> Round
+fn round<S>(clients: u32, mut service: S, status: StatusCode, headers: usize) -> Round
 where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + 'static,
 {
@@ -51,10 +50,10 @@ where
     };
     Box::new(move || {
         // The other cases have had the caches since this one last ran.
-        (0..CLIENTS).for_each(|client| drop(call(client)));
+        (0..clients).for_each(|client| drop(call(client)));
         let start = Instant::now();
         for n in 0..CALLS {
-            let response = call(n % CLIENTS);
+            let response = call(n % clients);
             assert_eq!((response.status(), response.headers().len()), (status, headers));
         }
         start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
@@ -62,9 +61,16 @@ where
 }
 
 fn main() {
+    for clients in [1, 1_000] {
+        println!("\nclients: {clients}");
+        compare(clients);
+    }
+}
+
+fn compare(clients: u32) {
     let inner = tower::service_fn(handle);
     let (ok, refused) = (StatusCode::OK, StatusCode::TOO_MANY_REQUESTS);
-    let (fast, slow) = ((Duration::from_micros(1), 1_000), (Duration::from_secs(3_600), 1));
+    let (fast, slow) = ((Duration::from_nanos(100), 1_000), (Duration::from_secs(3_600), 1));
     let ours = |(period, burst): (Duration, u32), dialect| {
         let quota = Quota::new(1, period).burst(burst.into());
         RateLimitLayer::per_ip(quota).dialect(dialect).layer(inner)
@@ -91,16 +97,22 @@ fn main() {
     let floor = inner.map_response(move |response| reset(remaining(limit(response))));
 
     let mut cases = [
-        ("no layer", round(inner, ok, 1)),
-        ("floor: three constant headers, no limiter", round(floor, ok, 4)),
-        ("tower_governor, no headers", round(silent, ok, 1)),
-        ("tidegate, no headers", round(ours(fast, Dialect::None), ok, 1)),
-        ("tower_governor, two X-RateLimit headers", round(theirs(fast), ok, 3)),
-        ("tower_governor, plus a constant third", round(alike, ok, 4)),
-        ("tidegate, three X-RateLimit headers", round(ours(fast, Dialect::XRateLimit), ok, 4)),
-        ("tidegate, RateLimit and RateLimit-Policy", round(ours(fast, Dialect::Draft12), ok, 3)),
-        ("tower_governor, refusing", round(theirs(slow), refused, 4)),
-        ("tidegate, refusing", round(ours(slow, Dialect::XRateLimit), refused, 6)),
+        ("no layer", round(clients, inner, ok, 1)),
+        ("floor: three constant headers, no limiter", round(clients, floor, ok, 4)),
+        ("tower_governor, no headers", round(clients, silent, ok, 1)),
+        ("tidegate, no headers", round(clients, ours(fast, Dialect::None), ok, 1)),
+        ("tower_governor, two X-RateLimit headers", round(clients, theirs(fast), ok, 3)),
+        ("tower_governor, plus a constant third", round(clients, alike, ok, 4)),
+        (
+            "tidegate, three X-RateLimit headers",
+            round(clients, ours(fast, Dialect::XRateLimit), ok, 4),
+        ),
+        (
+            "tidegate, RateLimit and RateLimit-Policy",
+            round(clients, ours(fast, Dialect::Draft12), ok, 3),
+        ),
+        ("tower_governor, refusing", round(clients, theirs(slow), refused, 4)),
+        ("tidegate, refusing", round(clients, ours(slow, Dialect::XRateLimit), refused, 6)),
     ];
     let rounds: Vec<_> = (0..ROUNDS).map(|_| cases.each_mut().map(|(_, round)| round())).collect();
     for (case, (name, _)) in cases.iter().enumerate().skip(1) {

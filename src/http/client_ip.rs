@@ -110,17 +110,22 @@ impl ClientIp {
     /// The client behind `peer`. An IPv6 client is given as the first address of its prefix.
     #[inline]
     pub fn resolve(&self, peer: Option<IpAddr>, headers: &HeaderMap) -> Option<IpAddr> {
-        let mut client = peer.map(|peer| peer.to_canonical());
-        if self.is_trusted(0, client) {
-            for (hop, distance) in forwarded::hops(headers, &self.header).zip(1..=MAX_HOPS) {
-                let Some(hop) = hop else { break };
-                client = Some(hop.to_canonical());
-                if !self.is_trusted(distance, client) {
-                    break;
-                }
+        let peer = peer.map(|peer| peer.to_canonical());
+        let client = if self.is_trusted(0, peer) { self.behind(peer, headers) } else { peer };
+        client.map(|client| self.group(client))
+    }
+
+    #[inline(never)]
+    fn behind(&self, proxy: Option<IpAddr>, headers: &HeaderMap) -> Option<IpAddr> {
+        let mut client = proxy;
+        for (hop, distance) in forwarded::hops(headers, &self.header).zip(1..=MAX_HOPS) {
+            let Some(hop) = hop else { break };
+            client = Some(hop.to_canonical());
+            if !self.is_trusted(distance, client) {
+                break;
             }
         }
-        client.map(|client| self.group(client))
+        client
     }
 
     #[inline]

@@ -103,7 +103,7 @@ impl Report<'_> {
     }
 
     /// Returns whether it wrote.
-    #[inline]
+    #[inline(always)]
     fn write_separate(&self, headers: &mut HeaderMap, names: Names) -> bool {
         let Status { limit, remaining, reset_nanos, .. } = *self.status;
         let seconds = self.retry_seconds.unwrap_or(reset_nanos.div_ceil(SECOND));

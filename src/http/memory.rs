@@ -93,7 +93,7 @@ where
 }
 
 /// Decides at once, unless the request may wait and has to. Only then is `owned` called.
-#[inline]
+#[inline(always)]
 fn acquire<L: Limiter + 'static>(
     limiter: &impl Limiter,
     owned: impl FnOnce() -> L,
@@ -117,7 +117,7 @@ fn acquire<L: Limiter + 'static>(
     }))
 }
 
-#[inline]
+#[inline(always)]
 fn answer(verdict: Result<Receipt, Denied>, status: Status) -> Answer {
     let verdict = verdict.map_err(Rejection::Denied);
     Answer { verdict, status: Some(status), delay: Duration::ZERO, degraded: false }

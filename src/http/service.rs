@@ -44,6 +44,7 @@ where
         self.inner.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         let settings = &*self.layer.settings;
@@ -72,7 +73,8 @@ where
 }
 
 impl<S, R> RateLimit<S, R> {
-    #[inline]
+    /// Inlined, because a call would copy the request and the answer.
+    #[inline(always)]
     fn proceed<In, Out>(
         &mut self,
         head: Parts,
@@ -107,7 +109,7 @@ impl<S, R> RateLimit<S, R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass<In, Out>(
         &mut self,
         head: Parts,
