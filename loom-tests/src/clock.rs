@@ -1,8 +1,8 @@
 //! The models' version of `src/clock`. All its clocks show one time, which a step can move.
 //!
-//! Like a processor's counter, and unlike an atomic, a reading is never stale and orders no memory.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! Like a processor's counter, and unlike an atomic, a reading is never stale, and equal readings order
+//! no memory. No write stays hidden for a millisecond, so a thread that sees a new time also sees what
+//! its mover did before.
 
 use crate::memory::Word;
 
@@ -27,7 +27,7 @@ impl DefaultClock {
 
 impl Clock for DefaultClock {
     fn now_nanos(&self) -> u64 {
-        Word::CLOCK.sample()
+        Word::read_clock()
     }
 }
 
@@ -50,8 +50,4 @@ impl Clock for Instant {
     fn now_nanos(&self) -> u64 {
         self.0
     }
-}
-
-pub(crate) fn advance(nanos: u64) {
-    _ = Word::CLOCK.update(|now| Some(now + nanos), |atomic| _ = atomic.fetch_add(nanos, Relaxed));
 }

@@ -3,7 +3,6 @@
 //! To add a model, mount its file below, describe the race with [`race::Race`] in `models/`, and put a
 //! bug for it in `bugs.txt`. `docs/verification.md` says what the models prove.
 #![cfg(test)]
-#![allow(dead_code)]
 
 mod clock;
 mod memory;

@@ -15,8 +15,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{self, Relaxed};
-use std::{array, thread};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use std::{array, mem, thread};
 
 use loom::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -65,6 +65,32 @@ struct Memory {
     contended: Vec<Option<Rc<Contended>>>,
     written: BTreeSet<usize>,
     stall: Option<Stall>,
+    /// The thread that made the last access, unless it has finished or yielded since.
+    running: Option<usize>,
+    /// Each thread that has loaded an outdated value, with the word and that value.
+    lagging: BTreeSet<(usize, usize, u64)>,
+    preemptions: usize,
+    bound: Option<usize>,
+}
+
+impl Memory {
+    fn disturbances(&self) -> usize {
+        self.preemptions + self.lagging.len()
+    }
+
+    fn is_spent(&self) -> bool {
+        self.bound.is_some_and(|bound| self.disturbances() >= bound)
+    }
+
+    /// Notes an access under loom. Past the bound, the run goes on to its end without branching.
+    fn count(&mut self, stale: Option<(Word, u64)>) {
+        let thread = LOCAL.get().index;
+        self.preemptions += usize::from(self.running.replace(thread).is_some_and(|t| t != thread));
+        self.lagging.extend(stale.map(|(word, value)| (thread, word.0, value)));
+        if self.bound.is_some_and(|bound| self.disturbances() > bound) {
+            loom::skip_branch();
+        }
+    }
 }
 
 thread_local! {
@@ -81,9 +107,10 @@ pub(crate) fn reset(in_loom: bool) {
 }
 
 /// Starts the race, and hands these words to loom.
-pub(crate) fn start(words: &BTreeSet<usize>) {
+pub(crate) fn start(words: &BTreeSet<usize>, bound: Option<usize>) {
     MEMORY.with_borrow_mut(|memory| {
         memory.written.clear();
+        memory.bound = bound;
         memory.mode = if memory.in_loom { Mode::Loom } else { Mode::Serial };
         let contended = |value| Contended {
             atomic: AtomicU64::new(value),
@@ -100,7 +127,7 @@ pub(crate) fn start(words: &BTreeSet<usize>) {
 pub(crate) fn finish() -> BTreeSet<usize> {
     MEMORY.with_borrow_mut(|memory| {
         (memory.mode, memory.stall) = (Mode::Serial, None);
-        std::mem::take(&mut memory.written)
+        mem::take(&mut memory.written)
     })
 }
 
@@ -112,6 +139,11 @@ pub(crate) fn stall_after(accesses: usize, meanwhile: Box<dyn FnOnce()>) {
 /// Calls off a stall that has not begun, and says whether there was one.
 pub(crate) fn cancel_stall() -> bool {
     MEMORY.with_borrow_mut(|memory| memory.stall.take().is_some())
+}
+
+/// Says that a switch to another thread now is not a preemption.
+pub(crate) fn give_way() {
+    MEMORY.with_borrow_mut(|memory| memory.running = None);
 }
 
 pub(crate) fn in_loom() -> bool {
@@ -137,7 +169,7 @@ fn keeping_local<T>(action: impl FnOnce() -> T) -> T {
 pub(crate) struct Word(usize);
 
 impl Word {
-    pub(crate) const CLOCK: Self = Self(0);
+    const CLOCK: Self = Self(0);
 
     pub(crate) fn new(value: u64) -> Self {
         MEMORY.with_borrow_mut(|memory| {
@@ -172,25 +204,47 @@ impl Word {
         contended
     }
 
-    /// Whether the run was abandoned while this thread was preempted.
-    fn is_abandoned() -> bool {
-        MEMORY.with_borrow(|memory| memory.mode == Mode::Abandoned)
-    }
-
     /// Any value that the memory model allows.
     pub(crate) fn load(self, order: Ordering) -> u64 {
         let Some(word) = self.access() else { return self.latest() };
-        let value = keeping_local(|| word.atomic.load(order));
-        unpreempted(|| word.leave_footprint());
-        if Self::is_abandoned() { self.latest() } else { value }
+        let may_lag = MEMORY.with_borrow(|memory| {
+            let is_own = |&(thread, word, _): &_| (thread, word) == (LOCAL.get().index, self.0);
+            !memory.is_spent() || memory.lagging.iter().any(is_own)
+        });
+        let value = if may_lag {
+            keeping_local(|| word.atomic.load(order))
+        } else {
+            // A swap that fails is a load of the latest value.
+            let other = !self.latest();
+            preemptible(|| word.atomic.compare_exchange(other, other, order, order)).unwrap_err()
+        };
+        unpreempted(|| word.own_footprint().store(true, Relaxed));
+        MEMORY.with_borrow_mut(|memory| {
+            let latest = memory.values[self.0];
+            memory.count((value != latest).then_some((self, value)));
+            if memory.mode == Mode::Abandoned { latest } else { value }
+        })
     }
 
-    /// The latest value, which orders nothing.
-    pub(crate) fn sample(self) -> u64 {
-        if let Some(word) = self.access() {
-            keeping_local(|| word.leave_footprint());
+    /// The clock's latest value. Its footprints acquire and release, to order a reader after a mover.
+    pub(crate) fn read_clock() -> u64 {
+        if let Some(word) = Self::CLOCK.access() {
+            preemptible(|| word.own_footprint().swap(true, Acquire));
+            MEMORY.with_borrow_mut(|memory| memory.count(None));
         }
-        self.latest()
+        Self::CLOCK.latest()
+    }
+
+    pub(crate) fn advance_clock(nanos: u64) {
+        _ = Self::CLOCK.write(
+            |now| Some(now + nanos),
+            |word| {
+                preemptible(|| word.atomic.swap(0, Relaxed));
+                unpreempted(|| {
+                    word.other_footprints().for_each(|print| _ = print.swap(false, Release))
+                });
+            },
+        );
     }
 
     /// Replaces the latest value with what `change` makes of it. `race` does the same to loom's atomic.
@@ -199,10 +253,21 @@ impl Word {
         change: impl FnOnce(u64) -> Option<u64>,
         race: impl FnOnce(&AtomicU64),
     ) -> Result<u64, u64> {
+        self.write(change, |word| {
+            preemptible(|| race(&word.atomic));
+            unpreempted(|| word.other_footprints().for_each(|print| print.store(false, Relaxed)));
+        })
+    }
+
+    fn write(
+        self,
+        change: impl FnOnce(u64) -> Option<u64>,
+        race: impl FnOnce(&Contended),
+    ) -> Result<u64, u64> {
         let contended = self.access();
         if let Some(word) = &contended {
-            keeping_local(|| race(&word.atomic));
-            unpreempted(|| word.step_on_footprints());
+            race(word);
+            MEMORY.with_borrow_mut(|memory| memory.count(None));
         }
         let old = self.latest();
         let new = change(old).ok_or(old)?;
@@ -218,20 +283,26 @@ impl Word {
 }
 
 impl Contended {
-    fn leave_footprint(&self) {
-        self.footprints[LOCAL.get().index].store(true, Relaxed);
+    fn own_footprint(&self) -> &AtomicBool {
+        &self.footprints[LOCAL.get().index]
     }
 
-    fn step_on_footprints(&self) {
-        for index in (0..MOST_THREADS).filter(|&index| index != LOCAL.get().index) {
-            self.footprints[index].store(false, Relaxed);
-        }
+    fn other_footprints(&self) -> impl Iterator<Item = &AtomicBool> {
+        (0..MOST_THREADS)
+            .filter(|&index| index != LOCAL.get().index)
+            .map(|index| &self.footprints[index])
     }
 }
 
 /// Loom takes a race that it finds in here to be one with the access just before.
-fn unpreempted(action: impl FnOnce()) {
+fn unpreempted<T>(action: impl FnOnce() -> T) -> T {
     loom::stop_exploring();
-    action();
+    let result = action();
     loom::explore();
+    result
+}
+
+/// An access before which other threads may run, while the bound allows.
+fn preemptible<T>(access: impl FnOnce() -> T) -> T {
+    if MEMORY.with_borrow(Memory::is_spent) { unpreempted(access) } else { keeping_local(access) }
 }

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::memory::{self, MOST_THREADS};
+use crate::memory::{self, LOCAL, Local, MOST_THREADS};
 use crate::steps::{Pocket, Step};
 
 /// The numbers that the steps gave.
@@ -19,6 +19,13 @@ use crate::steps::{Pocket, Step};
 pub(crate) struct Outcome {
     pub(crate) threads: Vec<Vec<u64>>,
     pub(crate) after: Vec<u64>,
+}
+
+impl Outcome {
+    /// The sum of all the numbers: in most races, the permits granted.
+    pub(crate) fn total(&self) -> u64 {
+        self.threads.iter().flatten().chain(&self.after).sum()
+    }
 }
 
 /// Whether an outcome is acceptable, given those that taking turns can have.
@@ -30,14 +37,14 @@ pub(crate) struct Race<T> {
     before: Vec<Step<T>>,
     threads: Vec<Vec<Step<T>>>,
     after: Vec<Step<T>>,
-    preemptions: Option<usize>,
+    bound: Option<usize>,
 }
 
 impl<T: Send + Sync + 'static> Race<T> {
     /// A race on what `build` makes. The clock starts at zero.
     pub(crate) fn on(build: impl Fn() -> T + Send + Sync + 'static) -> Self {
         let build = Box::new(build);
-        Self { build, before: vec![], threads: vec![], after: vec![], preemptions: None }
+        Self { build, before: vec![], threads: vec![], after: vec![], bound: None }
     }
 
     pub(crate) fn before(mut self, steps: impl IntoIterator<Item = Step<T>>) -> Self {
@@ -57,9 +64,10 @@ impl<T: Send + Sync + 'static> Race<T> {
         self
     }
 
-    /// Bounds a search that would not finish otherwise. `LOOM_MAX_PREEMPTIONS` replaces the bound.
-    pub(crate) fn preemptions(self, bound: usize) -> Self {
-        Self { preemptions: Some(bound), ..self }
+    /// For a search that would not finish otherwise: limits a run's preemptions and stale values
+    /// together. `LOOM_MAX_PREEMPTIONS` replaces the bound.
+    pub(crate) fn bounded(self, bound: usize) -> Self {
+        Self { bound: Some(bound), ..self }
     }
 
     /// Checks that every outcome is one that the steps could have by taking turns.
@@ -101,7 +109,7 @@ impl<T: Send + Sync + 'static> Race<T> {
         println!(
             "{} threads, {}: {} executions, {} stalls, {} outcomes, {:.2?}",
             race.threads.len(),
-            bound.map_or("exhaustive".into(), |bound| format!("{bound} preemptions")),
+            bound.map_or("exhaustive".into(), |bound| format!("bound {bound}")),
             found.executions,
             found.stalls,
             found.under_loom.len(),
@@ -172,10 +180,10 @@ impl<T: Send + Sync + 'static> Race<T> {
         }
     }
 
-    /// Gives the preemption bound that it used.
+    /// Gives the bound that it used.
     fn explore(self: &Arc<Self>, search: &Arc<Search>) -> Option<usize> {
         let mut loom = loom::model::Builder::new();
-        loom.preemption_bound = self.preemptions.map(|own| loom.preemption_bound.unwrap_or(own));
+        loom.preemption_bound = self.bound.map(|own| loom.preemption_bound.unwrap_or(own));
         // These two would end the search early, as a pass.
         (loom.max_duration, loom.max_permutations) = (None, None);
         loom.max_branches = 4_000;
@@ -184,7 +192,8 @@ impl<T: Send + Sync + 'static> Race<T> {
             found.executions = 0;
             let (race, search, words) = (self.clone(), search.clone(), found.written.clone());
             drop(found);
-            let model = move || race.execute(&search, &words);
+            let bound = loom.preemption_bound;
+            let model = move || race.execute(&search, &words, bound);
             match catch_unwind(AssertUnwindSafe(|| loom.check(model))) {
                 Ok(()) => return loom.preemption_bound,
                 Err(panic) if panic.is::<MoreWords>() => {}
@@ -194,12 +203,18 @@ impl<T: Send + Sync + 'static> Race<T> {
     }
 
     /// The last thread to finish ends the run, since joins would be further races for loom to explore.
-    fn execute(self: &Arc<Self>, search: &Arc<Search>, words: &BTreeSet<usize>) {
-        let run = Run::new(self, Some(words));
+    fn execute(
+        self: &Arc<Self>,
+        search: &Arc<Search>,
+        words: &BTreeSet<usize>,
+        bound: Option<usize>,
+    ) {
+        let run = Run::new(self, Some((words, bound)));
         let thread = |thread| {
             let (run, search) = (run.clone(), search.clone());
             move || {
                 run.rest_of(thread);
+                memory::give_way();
                 if run.is_over() {
                     let (outcome, written) = run.finish();
                     if search.record(&outcome, written) {
@@ -262,11 +277,12 @@ struct Run<T> {
 }
 
 impl<T: 'static> Run<T> {
-    fn new(race: &Arc<Race<T>>, loom_words: Option<&BTreeSet<usize>>) -> Arc<Self> {
-        memory::reset(loom_words.is_some());
+    fn new(race: &Arc<Race<T>>, for_loom: Option<(&BTreeSet<usize>, Option<usize>)>) -> Arc<Self> {
+        memory::reset(for_loom.is_some());
         let (subject, pocket) = ((race.build)(), Pocket::default());
         race.before.iter().for_each(|step| _ = step.run(0, &subject, &pocket));
-        memory::start(loom_words.unwrap_or(&BTreeSet::new()));
+        let (words, bound) = for_loom.unzip();
+        memory::start(words.unwrap_or(&BTreeSet::new()), bound.flatten());
         let gave = Mutex::new(vec![vec![]; race.threads.len()]);
         Arc::new(Self { race: race.clone(), subject, pocket, gave })
     }
@@ -295,5 +311,12 @@ impl<T: 'static> Run<T> {
         let written = memory::finish();
         let after = self.race.after.iter().map(|step| step.run(0, &self.subject, &self.pocket));
         (Outcome { after: after.collect(), threads: self.gave.lock().unwrap().clone() }, written)
+    }
+}
+
+impl<T> Drop for Run<T> {
+    /// Dropping the subject may take its locks.
+    fn drop(&mut self) {
+        LOCAL.set(Local::new(0, true));
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::decision::{Permit, nanos};
+use crate::clock::{Clock, DefaultClock};
+use crate::decision::Permit;
 use crate::limiter::Limiter;
-use crate::memory::{LOCAL, Local};
+use crate::memory::{LOCAL, Local, Word};
 use crate::request::Request;
 
 /// Permits that steps keep by name, for later steps to refund.
@@ -63,6 +64,16 @@ impl<T: ?Sized + 'static> Step<T> {
         Self { may_wait, ..Self::with_pocket(name, action) }
     }
 
+    /// Gives zero if the step began before this time, when it may have taken effect earlier.
+    pub(crate) fn counted_from_ms(self, millis: u64) -> Self {
+        let Self { name, may_wait, action } = self;
+        let action = move |subject: &T, pocket: &Pocket| {
+            let counts = DefaultClock.now_nanos() >= millis * 1_000_000;
+            action(subject, pocket) * u64::from(counts)
+        };
+        Self { may_wait, ..Self::with_pocket(format!("{name} from {millis} ms"), action) }
+    }
+
     pub(crate) fn run(&self, thread: usize, subject: &T, pocket: &Pocket) -> u64 {
         LOCAL.set(Local::new(thread, self.may_wait));
         (self.action)(subject, pocket)
@@ -75,7 +86,7 @@ pub(crate) const REFUSED: u64 = u64::MAX;
 /// Moves the clock forward.
 pub(crate) fn advance_ms<T: ?Sized + 'static>(millis: u64) -> Step<T> {
     Step::new(format!("advance {millis} ms"), move |_| {
-        crate::clock::advance(nanos(Duration::from_millis(millis)));
+        Word::advance_clock(millis * 1_000_000);
         0
     })
 }

@@ -81,6 +81,7 @@ fn wait<T>(how: impl FnOnce() -> T) -> Option<T> {
 }
 
 pub(crate) fn yield_now() {
+    memory::give_way();
     wait(loom::thread::yield_now);
 }
 

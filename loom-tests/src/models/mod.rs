@@ -1,4 +1,14 @@
 //! The races, one file for each protocol.
 
+mod combined;
+mod fixed_window;
 mod harness;
+mod keyed;
+mod leaky_bucket;
+mod leases;
+mod quota_change;
+mod sliding_log;
+mod sliding_window;
 mod token_bucket;
+mod waiters;
+mod warm_up;

@@ -1,0 +1,169 @@
+use std::time::Duration;
+
+use super::keyed::{FREE, PRO, Table, key, pro, table};
+use crate::algorithm::{FixedWindow, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket};
+use crate::builder::{Algorithm, Builder};
+use crate::keyed::WhenFull;
+use crate::live::Adjustable;
+use crate::quota::Quota;
+use crate::race::Race;
+use crate::steps::*;
+
+const FAST: Quota = Quota::per_second(100).burst(4);
+
+fn adjustable<T: Algorithm + 'static>(builder: fn() -> Builder<T>) -> Race<Adjustable<T>> {
+    Race::on(move || builder().adjustable().build().unwrap())
+}
+
+fn set<T: Algorithm + 'static>(quota: Quota) -> Step<Adjustable<T>> {
+    let set = move |limiter: &Adjustable<T>| limiter.set_quota(quota).map(|()| 0).unwrap();
+    Step::new(format!("set {quota}"), set).may_wait()
+}
+
+fn buckets() -> Race<Table<Adjustable<TokenBucket>>> {
+    Race::on(|| table(TokenBucket::builder(FREE).adjustable(), WhenFull::Share))
+}
+
+fn set_plan(name: &'static str, quota: Quota) -> Step<Table<Adjustable<TokenBucket>>> {
+    let set = move |table: &Table<_>| table.set_plan(name, quota).map(|()| 0).unwrap();
+    Step::new(format!("set {name} to {quota}"), set).may_wait()
+}
+
+#[test]
+fn a_change_races_a_grant() {
+    adjustable(|| TokenBucket::builder(FREE))
+        .before([take(1)])
+        .thread([take(1)])
+        .thread([set(PRO)])
+        .after([drain()])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_grant_stalls_across_two_changes() {
+    adjustable(|| TokenBucket::builder(FREE))
+        .thread([take(1)])
+        .thread([set(PRO), set(FAST)])
+        .after([drain()])
+        .bounded(1)
+        .assert_atomic();
+}
+
+#[test]
+fn two_changes_race_a_refund() {
+    adjustable(|| TokenBucket::builder(FREE))
+        .before([take(1), take_as("old", 1)])
+        .thread([refund("old")])
+        .thread([set(PRO)])
+        .thread([set(FAST)])
+        .after([drain()])
+        .bounded(1)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_a_fixed_windows_turn() {
+    adjustable(|| FixedWindow::builder(Quota::per_second(2)))
+        .before([take(1)])
+        .thread([advance_ms(1_000), take(1)])
+        .thread([set(Quota::per_minute(3))])
+        .after([drain()])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_a_sliding_windows_rotation() {
+    adjustable(|| SlidingWindow::builder(Quota::per_second(2)).slots(1))
+        .before([take(1), advance_ms(1_000)])
+        .thread([take(1)])
+        .thread([set(Quota::per_second(3))])
+        .after([drain()])
+        .bounded(1)
+        .assert_atomic();
+}
+
+#[test]
+fn a_shorter_period_races_a_sliding_windows_rotation() {
+    adjustable(|| SlidingWindow::builder(Quota::per_minute(2)).slots(1))
+        .before([take(1), advance_ms(60_000)])
+        .thread([take(1)])
+        .thread([set(Quota::per_second(2))])
+        .after([advance_ms(2_000), drain()])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_a_warm_up() {
+    adjustable(|| SmoothLimiter::builder(Quota::per_second(10)).warm_up(Duration::from_secs(1)))
+        .before([reserve(1), advance_ms(100)])
+        .thread([reserve(1)])
+        .thread([set(Quota::per_second(20))])
+        .after([reserve(1), reserve(1)])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_a_keys_grant() {
+    buckets()
+        .before([key("a", take(1))])
+        .thread([key("a", take(1))])
+        .thread([set_plan("default", FAST)])
+        .after([key("a", drain())])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_an_insert() {
+    buckets()
+        .thread([key("a", take(1))])
+        .thread([set_plan("default", FAST)])
+        .after([key("a", drain())])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn a_change_races_a_move_to_that_plan() {
+    buckets()
+        .before([key("a", take(1))])
+        .thread([pro("a", take(1))])
+        .thread([set_plan("pro", FAST)])
+        .after([pro("a", drain())])
+        .bounded(2)
+        .assert_atomic();
+}
+
+/// A change makes a refund of several steps start again or stop. It must not credit twice.
+fn refund_in_steps<T: Algorithm + 'static>(builder: fn() -> Builder<T>) {
+    adjustable(builder)
+        .before([
+            take_as("old", 1),
+            take(1),
+            advance_ms(1_000),
+            take(1),
+            advance_ms(1_000),
+            take(1),
+        ])
+        .thread([refund("old")])
+        .thread([set(Quota::new(5, Duration::from_secs(3)))])
+        .after([drain()])
+        .bounded(1)
+        .assert_always(|outcome| (1..=2).contains(&outcome.total()));
+}
+
+const FOUR_IN_THREE_SECONDS: Quota = Quota::new(4, Duration::from_secs(3));
+
+#[test]
+fn a_change_races_a_sliding_windows_late_refund() {
+    refund_in_steps(|| SlidingWindow::builder(FOUR_IN_THREE_SECONDS).slots(3));
+}
+
+#[test]
+fn a_change_races_a_sliding_logs_refund() {
+    refund_in_steps(|| SlidingLog::builder(FOUR_IN_THREE_SECONDS).capacity(5));
+}

@@ -1,0 +1,219 @@
+//! No timer fires here. After the race only tasks that were woken are polled, so a lost wake-up
+//! leaves a waiter unserved beside its permit.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use crate::algorithm::TokenBucket;
+use crate::limiter::Limiter;
+use crate::live::Adjustable;
+use crate::quota::Quota;
+use crate::race::Race;
+use crate::steps::*;
+use crate::sync::{AtomicU64, Ordering};
+use crate::waiter::{self, Waiter};
+
+/// The task that waits as a future does, and is passed over if it is late.
+const FUTURE: usize = 0;
+
+#[derive(Default)]
+struct Task {
+    /// Only one thread polls a task, so this lock is never contended.
+    waiter: Mutex<Option<Waiter>>,
+    served: Mutex<u64>,
+    woken: AtomicU64,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.woken.swap(1, Ordering::AcqRel);
+    }
+}
+
+struct Executor<L> {
+    limiter: Arc<L>,
+    tasks: [Arc<Task>; 3],
+}
+
+impl<L: Limiter> Executor<L> {
+    fn poll(&self, task: &Arc<Task>) {
+        let mut waiter = task.waiter.lock().unwrap();
+        let waker = Waker::from(task.clone());
+        if let Some(waiter::Step::Done(verdict)) =
+            waiter.as_mut().map(|w| w.step(&self.limiter, &waker))
+        {
+            (*waiter, *task.served.lock().unwrap()) = (None, verdict.unwrap().count());
+        }
+    }
+
+    fn poll_if_woken(&self, task: &Arc<Task>) -> bool {
+        let woken = task.woken.swap(0, Ordering::AcqRel) == 1;
+        if woken {
+            self.poll(task);
+        }
+        woken
+    }
+}
+
+impl<L> Drop for Executor<L> {
+    /// A waiting task and its line own each other.
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(|task| drop(task.waiter.lock().map(|mut waiter| waiter.take())));
+    }
+}
+
+/// Afterwards, it shows what each task was served, and what is left.
+fn waiting<L: Limiter + 'static>(build: fn() -> L) -> Race<Executor<L>> {
+    let settle =
+        act(
+            "settle",
+            |executor: &Executor<L>| {
+                while executor.tasks.iter().any(|task| executor.poll_if_woken(task)) {}
+            },
+        );
+    let served = |task: usize| {
+        Step::new("served", move |executor: &Executor<L>| {
+            *executor.tasks[task].served.lock().unwrap()
+        })
+    };
+    Race::on(move || Executor { limiter: build().into(), tasks: Default::default() }).after([
+        settle,
+        served(0),
+        served(1),
+        served(2),
+        directly(remaining()),
+    ])
+}
+
+fn bucket() -> TokenBucket {
+    TokenBucket::new(Quota::per_second(1).burst(2))
+}
+
+fn adjustable() -> Adjustable<TokenBucket> {
+    TokenBucket::builder(Quota::per_second(1).burst(2)).adjustable().build().unwrap()
+}
+
+fn act<L: 'static>(
+    name: &str,
+    action: impl Fn(&Executor<L>) + Send + Sync + 'static,
+) -> Step<Executor<L>> {
+    let action = move |executor: &_| {
+        action(executor);
+        0
+    };
+    Step::new(name, action).may_wait()
+}
+
+fn directly<L: Limiter + 'static>(step: Step<dyn Limiter>) -> Step<Executor<L>> {
+    step.on("directly", |executor: &Executor<L>| Box::new(executor.limiter.clone()))
+}
+
+fn arrive<L: Limiter + 'static>(task: usize, n: u64) -> Step<Executor<L>> {
+    act(&format!("task {task} waits for {n}"), move |executor| {
+        let mut waiter = Waiter::new(n, Duration::MAX);
+        waiter.may_lapse = task == FUTURE;
+        *executor.tasks[task].waiter.lock().unwrap() = Some(waiter);
+        executor.poll(&executor.tasks[task]);
+    })
+}
+
+fn poll<L: Limiter + 'static>(task: usize) -> Step<Executor<L>> {
+    act(&format!("poll task {task}"), move |executor| executor.poll(&executor.tasks[task]))
+}
+
+fn cancel<L: 'static>(task: usize) -> Step<Executor<L>> {
+    act(&format!("cancel task {task}"), move |executor| {
+        *executor.tasks[task].waiter.lock().unwrap() = None;
+    })
+}
+
+#[test]
+fn a_refund_wakes_a_waiter_that_is_arriving() {
+    waiting(bucket)
+        .before([directly(take_as("held", 2))])
+        .thread([arrive(0, 2)])
+        .thread([directly(refund("held")).may_wait()])
+        .assert_always(|outcome| outcome.after == [0, 2, 0, 0, 0]);
+}
+
+#[test]
+fn a_cancelled_front_hands_over_to_one_that_is_arriving() {
+    waiting(bucket)
+        .before([directly(take(1)), arrive(0, 2)])
+        .thread([cancel(0)])
+        .thread([arrive(1, 1)])
+        .assert_always(|outcome| outcome.after == [0, 0, 1, 0, 0]);
+}
+
+#[test]
+fn two_cancellations_hand_over_to_the_third() {
+    waiting(bucket)
+        .before([directly(take(1)), arrive(0, 2), arrive(1, 2), arrive(2, 1)])
+        .thread([cancel(0)])
+        .thread([cancel(1)])
+        .thread([poll(2)])
+        .assert_always(|outcome| outcome.after == [0, 0, 0, 1, 0]);
+}
+
+#[test]
+fn a_refund_races_the_cancelling_of_the_waiter_that_it_wakes() {
+    waiting(bucket)
+        .before([directly(take_as("held", 2)), arrive(0, 1), arrive(1, 2)])
+        .thread([directly(refund("held")).may_wait()])
+        .thread([cancel(0)])
+        .thread([poll(1)])
+        .assert_always(|outcome| outcome.after == [0, 0, 2, 0, 0]);
+}
+
+#[test]
+fn a_served_front_hands_over_in_order() {
+    waiting(bucket)
+        .before([directly(take(2)), arrive(1, 1), arrive(2, 1), advance_ms(2_000)])
+        .thread([poll(1)])
+        .thread([poll(2)])
+        .thread([arrive(0, 1)])
+        .bounded(2)
+        .assert_always(|outcome| outcome.after == [0, 0, 1, 1, 0]);
+}
+
+#[test]
+fn a_larger_quota_wakes_a_waiter_that_is_arriving() {
+    let raise = |executor: &Executor<Adjustable<_>>| {
+        executor.limiter.set_quota(Quota::per_second(1).burst(3)).unwrap();
+    };
+    waiting(adjustable)
+        .before([directly(take(2))])
+        .thread([arrive(0, 1)])
+        .thread([act("raise the quota", raise)])
+        .bounded(2)
+        .assert_always(|outcome| outcome.after == [0, 1, 0, 0, 0]);
+}
+
+#[test]
+fn the_end_of_a_pause_wakes_a_waiter_that_is_arriving() {
+    type Paused = Executor<Adjustable<TokenBucket>>;
+    waiting(adjustable)
+        .before([act("pause", |executor: &Paused| {
+            executor.limiter.pause_for(Duration::from_secs(9))
+        })])
+        .thread([arrive(0, 2)])
+        .thread([act("resume", |executor: &Paused| executor.limiter.resume())])
+        .assert_always(|outcome| outcome.after == [0, 2, 0, 0, 0]);
+}
+
+#[test]
+fn a_late_front_comes_back_while_it_is_passed_over() {
+    waiting(bucket)
+        .before([
+            directly(take(2)),
+            arrive(FUTURE, 1),
+            arrive(1, 1),
+            arrive(2, 1),
+            advance_ms(2_000),
+        ])
+        .thread([poll(FUTURE)])
+        .thread([poll(2)])
+        .bounded(3)
+        .assert_always(|outcome| outcome.total() == 2 && outcome.after[4] == 0);
+}
