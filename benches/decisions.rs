@@ -13,10 +13,10 @@ use criterion::{
 
 mod load;
 
-use load::{BATCH, Scenario, thread_counts};
+use load::{BATCH, cases, keyed, thread_counts};
 
 fn decisions(criterion: &mut Criterion) {
-    for scenario in Scenario::all() {
+    for scenario in cases::scenarios().into_iter().chain(keyed::scenarios()) {
         let mut group = criterion.benchmark_group(scenario.name);
         group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(1));
         for threads in thread_counts() {

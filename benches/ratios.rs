@@ -31,7 +31,7 @@ fn main() {
         return println!("ratios: nothing is measured without --bench");
     }
     println!("{:<48} {:>7} {:>9} {:>7}  quartiles", "case", "threads", "million/s", "ratio");
-    for mut scenario in load::Scenario::all() {
+    for mut scenario in load::cases::scenarios().into_iter().chain(load::keyed::scenarios()) {
         let is_wanted = |name: &str| {
             let id = format!("{}/{name}/", scenario.name);
             args.filters.is_empty() || args.filters.iter().any(|filter| id.contains(filter))

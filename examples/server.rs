@@ -4,10 +4,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use axum::{Router, routing::get};
+use axum::{Router, ServiceExt, extract::Request, routing::get};
 use clap::Parser;
 use tidegate::http::{ClientIp, Key, RateLimitLayer};
 use tidegate::{Quota, TokenBucket};
+use tower::Layer;
 
 #[derive(Parser)]
 struct Args {
@@ -25,12 +26,19 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args = Args::parse();
-    let mut app = Router::new().route("/", get(async || "hello\n"));
-    if !args.bare {
-        let limiter = TokenBucket::builder(args.quota).keyed::<IpAddr>().build()?;
-        app = app.layer(RateLimitLayer::keyed(limiter, Key::ip(ClientIp::new())));
-    }
+    let app = Router::new().route("/", get(async || "hello\n"));
+    let limiter = TokenBucket::builder(args.quota).keyed::<IpAddr>().build()?;
+    let limit = RateLimitLayer::keyed(limiter, Key::ip(ClientIp::new()));
+
     let listener = tokio::net::TcpListener::bind(&args.listen).await?;
     println!("listening on {}", listener.local_addr()?);
-    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+    if args.bare {
+        axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+    } else {
+        // `app.layer(limit)` works too, but has axum box each route and its future once more.
+        let app = limit.layer(app.with_state::<()>(()));
+        let app = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(app);
+        axum::serve(listener, app).await?;
+    }
+    Ok(())
 }

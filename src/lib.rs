@@ -1,4 +1,41 @@
 //! Fast, exact, lock-free rate limiters.
+//!
+//! ```
+//! use tidegate::{Limiter, Quota, TokenBucket};
+//!
+//! let limiter = TokenBucket::new(Quota::per_second(100).burst(20));
+//! match limiter.try_acquire(1) {
+//!     Ok(_) => println!("serve"),
+//!     Err(denied) => println!("retry after {:?}", denied.retry_after()),
+//! }
+//! ```
+//!
+//! Every limiter is built from a [`Quota`], and has the verbs of [`Limiter`] and [`Wait`]. What each
+//! guarantees is in [promises and limits](manual::promises).
+//!
+//! | for | use |
+//! |---|---|
+//! | a steady rate with bursts | [`TokenBucket`] |
+//! | evenly spaced output | [`LeakyBucket`], or Guava's [`SmoothLimiter`] |
+//! | so many in each period | [`FixedWindow`], [`SlidingWindow`], [`SlidingLog`] |
+//! | a limit for each client | [`Keyed`] |
+//! | one limit that many cores use at once | [`Sharded`] |
+//! | a limit that changes or pauses | [`Adjustable`] |
+//! | several limits as one | [`Combined`] |
+//! | bytes per second | [`Throttled`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `serde` | `Serialize` and `Deserialize` for [`Quota`] |
+//! | `tokio` | async waits, throttled async streams, and a clock for `tokio::time::pause` |
+//! | `redis` | the `redis` module: limits that a fleet shares |
+//! | `tower` | the `http` module: a tower layer |
+//! | `axum`, `tonic` | `tower`, with that server's peer addresses and error types |
+//! | `macros` | the `#[rate_limit]` attribute |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, clippy::undocumented_unsafe_blocks)]
 
@@ -20,6 +57,8 @@ mod live;
 #[cfg(any(doc, doctest))]
 pub mod manual;
 mod quota;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod request;
 mod sharded;
 mod sync;

@@ -1,4 +1,12 @@
-//! The manual.
+//! The reference pages of the manual. The rest of it is in the package's `docs/` directory.
 
 #[doc = include_str!("../docs/promises.md")]
 pub mod promises {}
+
+/// The other pages that have examples, which run as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/choosing.md")]
+#[doc = include_str!("../docs/recipes.md")]
+#[doc = include_str!("../docs/migrating.md")]
+mod examples {}

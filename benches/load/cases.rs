@@ -60,7 +60,7 @@ pub const GOVERNOR: Entry =
 pub const PLAIN: Entry = ("TokenBucket", |at| ours(at, TokenBucket::new(at.bucket())));
 pub const SHARDED: Entry = ("Sharded<TokenBucket>", |at| sharded(at, cores()));
 
-const BUCKETS: &[Entry] = &[
+pub const BUCKETS: &[Entry] = &[
     GOVERNOR,
     PLAIN,
     SHARDED,
@@ -162,7 +162,7 @@ fn ours(at: Setting, limiter: impl Limiter + 'static) -> Arc<dyn Load> {
     load(move |_| limiter.try_acquire(1))
 }
 
-fn sharded(at: Setting, shards: usize) -> Arc<dyn Load> {
+pub fn sharded(at: Setting, shards: usize) -> Arc<dyn Load> {
     ours(at, TokenBucket::builder(at.bucket()).sharded().shards(shards).build().unwrap())
 }
 

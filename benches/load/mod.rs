@@ -15,7 +15,7 @@ pub const BATCH: u64 = 4_096;
 /// A limiter with a loop compiled for it alone.
 pub trait Load: Send + Sync {
     /// Makes the calls numbered from `first`, and counts the grants.
-    fn call(&self, first: u64, calls: u64) -> u64;
+    fn decide(&self, first: u64, calls: u64) -> u64;
 }
 
 pub trait Verdict {
@@ -36,7 +36,7 @@ impl<T, E> Verdict for Result<T, E> {
 
 /// The one loop that every limiter runs in. The whole answer escapes, so none of it is optimized out.
 impl<V: Verdict, F: Fn(u64) -> V + Send + Sync> Load for F {
-    fn call(&self, first: u64, calls: u64) -> u64 {
+    fn decide(&self, first: u64, calls: u64) -> u64 {
         let mut granted = 0;
         for call in first..first + calls {
             let verdict = self(call);
@@ -47,16 +47,16 @@ impl<V: Verdict, F: Fn(u64) -> V + Send + Sync> Load for F {
 }
 
 /// Keeps a limiter's words off the cache lines of everything else.
-pub fn load<V: Verdict>(decide: impl Fn(u64) -> V + Send + Sync + 'static) -> Arc<dyn Load> {
+pub fn load<V: Verdict>(call: impl Fn(u64) -> V + Send + Sync + 'static) -> Arc<dyn Load> {
     #[repr(align(128))]
     struct Apart<F>(F);
 
     impl<F: Load> Load for Apart<F> {
-        fn call(&self, first: u64, calls: u64) -> u64 {
-            self.0.call(first, calls)
+        fn decide(&self, first: u64, calls: u64) -> u64 {
+            self.0.decide(first, calls)
         }
     }
-    Arc::new(Apart(decide))
+    Arc::new(Apart(call))
 }
 
 /// The start of a range of call numbers that nobody has used. The upper half tells threads apart.
@@ -109,7 +109,7 @@ pub fn run(load: &dyn Load, threads: usize, more: &(dyn Fn() -> bool + Sync)) ->
         let (first, start) = (fresh_calls(), Instant::now());
         let (mut calls, mut granted) = (0, 0);
         while calls == 0 || more() {
-            granted += load.call(first + calls, BATCH);
+            granted += load.decide(first + calls, BATCH);
             calls += BATCH;
         }
         (calls, granted, start, Instant::now())
@@ -143,10 +143,6 @@ impl Case {
 }
 
 impl Scenario {
-    pub fn all() -> Vec<Self> {
-        cases::scenarios().into_iter().chain(keyed::scenarios()).collect()
-    }
-
     /// Runs a case, and panics unless its verdicts were those that the scenario is named for.
     pub fn run(&self, case: &Case, threads: usize, more: &(dyn Fn() -> bool + Sync)) -> Run {
         let born = Instant::now();

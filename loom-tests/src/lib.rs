@@ -32,5 +32,6 @@ mount! {
     quota: "../../src/quota/mod.rs",
     request: "../../src/request.rs",
     sharded: "../../src/sharded/mod.rs",
+    stock: "../../src/redis/lease/stock.rs",
     waiter: "../../src/wait/waiter.rs",
 }

@@ -7,6 +7,8 @@ mod headers;
 mod key;
 mod layer;
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod refusal;
 mod service;
 mod source;

@@ -69,6 +69,8 @@ pub enum Rejection {
 pub enum Receipt {
     Global(Permit),
     Keyed(ForKey<()>, Permit),
+    #[cfg(feature = "redis")]
+    Redis(Box<super::redis::RedisReceipt>),
 }
 
 impl From<Fault> for Answer {

@@ -7,6 +7,7 @@ mod keyed;
 mod leaky_bucket;
 mod leases;
 mod quota_change;
+mod redis_stock;
 mod sliding_log;
 mod sliding_window;
 mod token_bucket;

@@ -1,0 +1,128 @@
+//! Redis decisions beside a bare `INCR` script, and what callers see during an outage.
+//!
+//! `cargo bench --features redis --bench redis` starts a private `redis-server`.
+
+#[allow(dead_code)]
+#[path = "../tests/redis/server.rs"]
+mod server;
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use server::Server;
+use tidegate::Quota;
+use tidegate::redis::{Limit, RedisLimiter, Store};
+
+const ROUNDS: usize = 15;
+const ROUND: Duration = Duration::from_millis(60);
+
+/// Calls per second, from `callers` that each wait for one answer before they ask again.
+async fn rate(callers: usize, call: impl AsyncFn()) -> f64 {
+    let start = Instant::now();
+    let caller = async |_| {
+        let mut calls = 0;
+        while start.elapsed() < ROUND {
+            for _ in 0..16 {
+                call().await;
+            }
+            calls += 16;
+        }
+        calls
+    };
+    let calls: u64 = join_all((0..callers).map(caller)).await.iter().sum();
+    calls as f64 / start.elapsed().as_secs_f64()
+}
+
+/// Alternates the two, and prints their median rates and the median of their ratios.
+async fn compare(name: &str, callers: usize, ours: impl AsyncFn(), base: impl AsyncFn()) {
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let (ours, base) = (rate(callers, &ours).await, rate(callers, &base).await);
+        rounds.push([ours, base, ours / base]);
+    }
+    let [ours, base, ratio] = [0, 1, 2].map(|column| {
+        rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
+        rounds[ROUNDS / 2][column]
+    });
+    println!("{name:24} {callers:2} callers {ours:10.0}/s against {base:7.0}/s {ratio:7.2}x");
+}
+
+async fn throughput(server: &Server) {
+    let store = Store::builder(&server.url()).deadline(Duration::from_secs(5)).build().unwrap();
+    let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
+    let address = server.url().parse::<redis::ConnectionInfo>().unwrap().set_tcp_settings(tcp);
+    let client = redis::Client::open(address).unwrap();
+    let connection = client.get_multiplexed_async_connection().await.unwrap();
+    let script = redis::Script::new("return redis.call('INCR', KEYS[1])");
+    let incr = async || {
+        script.key("counter").invoke_async::<u64>(&mut connection.clone()).await.unwrap();
+    };
+    let build = |limit| RedisLimiter::builder(&store, "bench", limit);
+    let grant = async |limiter: &RedisLimiter| drop(limiter.try_acquire("key", 1).await.unwrap());
+    // Slow to refill, so that the key is there to be read each time.
+    let ample = Quota::per_second(1_000).burst(1_000_000_000);
+    let window = Quota::per_second(1_000_000_000);
+    for callers in [1, 32] {
+        for (name, limit) in [
+            ("token bucket / INCR", Limit::token_bucket(ample)),
+            ("fixed window / INCR", Limit::fixed_window(window)),
+            ("sliding window / INCR", Limit::sliding_window(window)),
+            ("sliding log / INCR", Limit::sliding_log(Quota::new(65_536, ROUND))),
+        ] {
+            let limiter = build(limit).build().unwrap();
+            compare(name, callers, async || grant(&limiter).await, &incr).await;
+        }
+        let direct = build(Limit::token_bucket(ample));
+        let (leased, direct) =
+            (direct.clone().lease(100_000).build().unwrap(), direct.build().unwrap());
+        let (leased, direct) = (async || grant(&leased).await, async || grant(&direct).await);
+        compare("leased / direct", callers, leased, direct).await;
+    }
+}
+
+/// Takes the server away under load for a second and a half, with the default deadline of 100 ms.
+async fn outage(name: &str, mut server: Server, switch: fn(&mut Server, bool)) {
+    let (store, limit) =
+        (Store::open(&server.url()).unwrap(), Limit::token_bucket(Quota::per_second(100)));
+    let limiter = RedisLimiter::builder(&store, "bench", limit).build().unwrap();
+    let start = Instant::now();
+    let operator = std::thread::spawn(move || {
+        for (pause, down) in [(300, true), (1_500, false)] {
+            std::thread::sleep(Duration::from_millis(pause));
+            switch(&mut server, down);
+        }
+        (Instant::now(), server)
+    });
+    let caller = async |_| {
+        let (mut longest, mut last_failure) = (Duration::ZERO, None);
+        while start.elapsed() < Duration::from_secs(4) {
+            let called = Instant::now();
+            let verdict = limiter.try_acquire("key", 1).await;
+            longest = longest.max(called.elapsed());
+            if verdict.is_err_and(|error| error.is_degraded()) {
+                last_failure = Some(Instant::now());
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        (longest, last_failure.expect("every caller meets the outage"))
+    };
+    let (longest, failures): (Vec<_>, Vec<_>) =
+        join_all((0..32).map(caller)).await.into_iter().unzip();
+    let resumed = *failures.iter().max().unwrap() - operator.join().unwrap().0;
+    println!(
+        "{name}: longest call {:.1?}, resumed after {resumed:.1?}",
+        longest.iter().max().unwrap()
+    );
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    throughput(&Server::start()).await;
+    outage(
+        "killed",
+        Server::start(),
+        |server, down| if down { server.kill() } else { server.revive() },
+    )
+    .await;
+    outage("frozen", Server::start(), |server, down| server.freeze(down)).await;
+}

@@ -1,0 +1,357 @@
+//! The verbs of a Redis limiter.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::sync::ShardedLock;
+use tokio::task::coop::consume_budget;
+
+use super::key::{check_key, check_label};
+use super::lease::{Leases, Terms};
+use super::outage::LocalShare;
+use super::outcome::Source;
+use super::plan::{Plan, Site};
+use super::rule::Verb;
+use super::wait::Queues;
+use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
+use crate::error::ensure;
+use crate::live::{DEFAULT_PLAN, RuleId};
+use crate::request::Request;
+use crate::{ConfigError, Denied, Permit, Quota, Status};
+
+/// A limit for each key, shared by every process that uses the same [`Store`] and name.
+///
+/// A key is any bytes, up to 1,024 of them. Clones are cheap and share everything. The calls need a
+/// Tokio runtime with I/O and timers; without one, use [`blocking`](Self::blocking).
+#[derive(Clone)]
+pub struct RedisLimiter {
+    pub(super) shared: Arc<Shared>,
+    /// An index into `Shared::plans`, which only grows.
+    plan: usize,
+}
+
+pub(super) struct Shared {
+    name: String,
+    site: Arc<Site>,
+    limits: Vec<Limit>,
+    outage: Outage,
+    local: Option<LocalShare>,
+    terms: Option<Terms>,
+    plans: ShardedLock<Vec<Arc<Named>>>,
+    /// Held while a plan changes, so that Redis and the local share get changes in one order.
+    changing: Mutex<()>,
+    pub(super) queues: Queues,
+}
+
+/// A plan as it stands. A change replaces the whole of it, so no lease outlives its quota.
+pub(super) struct Named {
+    name: String,
+    pub(super) plan: Arc<Plan>,
+    leases: Option<Leases>,
+}
+
+/// A verdict, and the status that it left if that is known.
+pub(super) type Outcome = (Result<Grant, Error>, Option<Status>);
+
+impl Shared {
+    pub(super) fn new(
+        name: String,
+        site: Site,
+        limits: Vec<Limit>,
+        outage: Outage,
+        local: Option<LocalShare>,
+        terms: Option<Terms>,
+    ) -> Self {
+        let (site, plans, changing, queues) =
+            (site.into(), ShardedLock::default(), Mutex::default(), Queues::default());
+        Self { name, site, limits, outage, local, terms, plans, changing, queues }
+    }
+
+    pub(super) fn install(&self, name: &str, plan: Plan) -> Result<(), ConfigError> {
+        check_label("plan name", name)?;
+        let plan = Arc::new(plan);
+        let leases = self.terms.map(|terms| Leases::new(terms, self.site.clone(), plan.clone()));
+        let named = Arc::new(Named { name: name.into(), plan, leases });
+        let mut plans = unpoisoned(self.plans.write());
+        if let Some(old) = plans.iter_mut().find(|old| old.name == name) {
+            *old = named;
+        } else {
+            ensure!(plans.len() < RuleId::PLANS, "a limiter has at most {} plans", RuleId::PLANS);
+            plans.push(named);
+        }
+        Ok(())
+    }
+
+    fn each_lease_table(&self, visit: impl FnMut(&Leases)) {
+        let plans = unpoisoned(self.plans.read());
+        plans.iter().filter_map(|named| named.leases.as_ref()).for_each(visit);
+    }
+}
+
+impl RedisLimiter {
+    /// Starts on a limiter. Limiters with the same `name` share their keys' state; others do not.
+    pub fn builder(store: &Store, name: &str, limit: Limit) -> RedisBuilder {
+        RedisBuilder::new(store, name, limit)
+    }
+
+    pub(super) fn on_default_plan(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared), plan: 0 }
+    }
+
+    /// The same limiter, deciding under the named plan. A key that moves between plans keeps what
+    /// it has used.
+    ///
+    /// # Errors
+    /// If there is no plan of that name.
+    pub fn plan(&self, name: &str) -> Result<Self, ConfigError> {
+        let plans = unpoisoned(self.shared.plans.read());
+        let Some(plan) = plans.iter().position(|plan| plan.name == name) else {
+            let known: Vec<_> = plans.iter().map(|plan| &plan.name).collect();
+            let name: String = name.chars().take(128).collect();
+            return Err(ConfigError::new(format_args!(
+                "no plan is named {name:?}; there are {known:?}"
+            )));
+        };
+        Ok(Self { shared: self.shared.clone(), plan })
+    }
+
+    /// Changes the default plan. See [`set_plan`](Self::set_plan).
+    pub fn set_quota(&self, quotas: impl AsRef<[Quota]>) -> Result<(), ConfigError> {
+        self.set_plan(DEFAULT_PLAN, quotas)
+    }
+
+    /// Adds a plan or changes it, on this node: a [`Quota`], or an array with one for each limit.
+    /// Each key keeps what it has used, and moves to the new quota at its next call.
+    ///
+    /// # Errors
+    /// If a quota is outside the [documented range](super#range), or there are 32 plans already.
+    pub fn set_plan(&self, name: &str, quotas: impl AsRef<[Quota]>) -> Result<(), ConfigError> {
+        let plan = Plan::new(&self.shared.limits, quotas.as_ref())?;
+        check_label("plan name", name)?;
+        let _changing = unpoisoned(self.shared.changing.lock());
+        if let Some(local) = &self.shared.local {
+            local.set_plan(name, quotas.as_ref())?;
+        }
+        self.shared.install(name, plan)
+    }
+
+    /// Takes `n` of the key's permits, or none. Zero always passes, and changes nothing.
+    pub async fn try_acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
+        self.take(key.as_ref(), n, Duration::ZERO, false).await.0
+    }
+
+    /// Like [`try_acquire`](Self::try_acquire), with the state that this very decision left.
+    ///
+    /// During an outage the status is the local share's, or `None` if there is no such share. For a
+    /// decision served from a lease it is Redis's last word, plus the permits that this node holds.
+    pub async fn try_acquire_with_status(
+        &self,
+        key: impl AsRef<[u8]>,
+        n: u64,
+    ) -> (Result<Grant, Error>, Option<Status>) {
+        self.take(key.as_ref(), n, Duration::ZERO, true).await
+    }
+
+    /// Takes `n` permits that are due within `max_wait`. Act on them after [`Grant::delay`].
+    ///
+    /// It is [invalid](Error::Invalid) unless the limiter has one limit, a token or leaky bucket.
+    pub async fn reserve(
+        &self,
+        key: impl AsRef<[u8]>,
+        n: u64,
+        max_wait: Duration,
+    ) -> Result<Grant, Error> {
+        if self.current().plan.longest_delay().is_none() {
+            let advice = "only a lone token or leaky bucket can reserve; use acquire_timeout";
+            return Err(ConfigError::new(advice).into());
+        }
+        self.take(key.as_ref(), n, max_wait, false).await.0
+    }
+
+    /// Takes `n` permits whether or not they are there. See [`Limiter::charge`](crate::Limiter::charge).
+    pub async fn charge(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
+        let (key, named) = (key.as_ref(), self.current());
+        check_key(key)?;
+        if n == 0 {
+            return Ok(Grant::shared(Permit::uncounted(0)));
+        }
+        match named.plan.run(&self.shared.site, key, Verb::Charge { n }).await {
+            Ok(reply) => Ok(Grant::shared(Permit::new(n, reply.now_nanos))),
+            Err(cause) => self.degrade(&named, key, Request::force(n), cause).0,
+        }
+    }
+
+    /// How much the key has left in Redis. It spends and stores nothing, and fails during an outage.
+    pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, Error> {
+        let (key, named) = (key.as_ref(), self.current());
+        check_key(key)?;
+        let reply = named.plan.run(&self.shared.site, key, Verb::Status).await?;
+        Ok(named.plan.read(&reply, 0).1)
+    }
+
+    /// Gives a grant back to its key, on the plan that it was taken under. See
+    /// [`Limiter::refund`](crate::Limiter::refund).
+    pub async fn refund(&self, key: impl AsRef<[u8]>, grant: Grant) -> Result<(), Error> {
+        self.settle(key, grant, 0).await
+    }
+
+    /// Corrects an estimate: refunds what `grant` took above `actual`, or charges what it lacks.
+    pub async fn settle(
+        &self,
+        key: impl AsRef<[u8]>,
+        grant: Grant,
+        actual: u64,
+    ) -> Result<(), Error> {
+        let (key, named, Grant { permit, source, .. }) = (key.as_ref(), self.current(), grant);
+        check_key(key)?;
+        match (source, &self.shared.local) {
+            (Source::LocalShare, Some(local)) => {
+                local.key(key, &named.name)?.settle(permit, actual)
+            }
+            (Source::Shared, _) if actual > permit.count => {
+                self.charge(key, actual - permit.count).await?;
+            }
+            (Source::Shared, _) if actual < permit.count && permit.is_counted() => {
+                let refund = Verb::Refund { n: permit.count - actual, of: &permit };
+                named.plan.run(&self.shared.site, key, refund).await?;
+                self.shared.each_lease_table(|leases| leases.forget_refusal(key));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Forgets the key, as if it had never been seen.
+    pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), Error> {
+        let key = key.as_ref();
+        check_key(key)?;
+        if let Some(local) = &self.shared.local {
+            local.reset(key);
+        }
+        self.shared.site.delete(key).await?;
+        self.shared.each_lease_table(|leases| leases.forget(key));
+        Ok(())
+    }
+
+    pub(super) fn current(&self) -> Arc<Named> {
+        unpoisoned(self.shared.plans.read())[self.plan].clone()
+    }
+
+    pub(super) async fn take(
+        &self,
+        key: &[u8],
+        n: u64,
+        max_wait: Duration,
+        report: bool,
+    ) -> Outcome {
+        // An answer from memory never waits, so a loop of them would starve the other tasks.
+        consume_budget().await;
+        match self.take_leased(key, n, max_wait, report) {
+            Some(outcome) => outcome,
+            // Boxed, so that the leased path does not pay to move a large future.
+            None => Box::pin(self.take_remote(key, n, max_wait, report)).await,
+        }
+    }
+
+    #[inline]
+    pub(super) fn take_leased(
+        &self,
+        key: &[u8],
+        n: u64,
+        max_wait: Duration,
+        report: bool,
+    ) -> Option<Outcome> {
+        self.shared.terms?;
+        let plans = unpoisoned(self.shared.plans.read());
+        let (verdict, status) = plans[self.plan].leases.as_ref()?.take(key, n, report)?;
+        // A refusal is remembered for callers that will not wait.
+        (verdict.is_ok() || max_wait.is_zero()).then(|| shared(verdict, status))
+    }
+
+    async fn take_remote(&self, key: &[u8], n: u64, max_wait: Duration, report: bool) -> Outcome {
+        if let Err(error) = check_key(key) {
+            return (Err(error.into()), None);
+        }
+        let named = self.current();
+        let Named { plan, leases, .. } = &*named;
+        let site = &self.shared.site;
+
+        let foregone = if n == 0 { Some(Ok(Permit::uncounted(0))) } else { plan.never(n).map(Err) };
+        if let Some(verdict) = foregone {
+            let reply = if report { plan.run(site, key, Verb::Status).await.ok() } else { None };
+            return shared(verdict, reply.map(|reply| plan.read(&reply, n).1));
+        }
+
+        let sent = Instant::now();
+        let reply = match plan.run(site, key, Verb::Take { n, max_wait }).await {
+            Ok(reply) => reply,
+            Err(cause) => {
+                return self.degrade(
+                    &named,
+                    key,
+                    Request::reserve(n, max_wait).reporting(true),
+                    cause,
+                );
+            }
+        };
+        let (mut verdict, status) = plan.read(&reply, n);
+        match (&mut verdict, leases) {
+            (Ok(permit), _) if !max_wait.is_zero() && plan.delay_nanos(&reply, n) > 0 => {
+                permit.delay_nanos = plan.delay_nanos(&reply, n);
+            }
+            (Ok(permit), Some(leases)) if permit.is_counted() => {
+                leases.granted(key, n, status, sent)
+            }
+            (Err(denied), Some(leases)) if max_wait.is_zero() => {
+                leases.refused(key, n, *denied, status, sent);
+                // A batch may have arrived meanwhile, with the very permits that Redis lacked.
+                if let Some((Ok(permit), status)) = leases.take(key, n, report) {
+                    return shared(Ok(permit), status);
+                }
+            }
+            _ => {}
+        }
+        shared(verdict, Some(status))
+    }
+
+    fn degrade(&self, named: &Named, key: &[u8], request: Request, cause: Unavailable) -> Outcome {
+        let local = match (&self.shared.local, self.shared.outage) {
+            (Some(local), _) => local.key(key, &named.name),
+            (None, Outage::Admit) => {
+                let permit = Permit::uncounted(request.n);
+                return (Ok(Grant::new(permit, Source::Admitted)), None);
+            }
+            (None, _) => return (Err(cause.into()), None),
+        };
+        let decision = match local {
+            Ok(local) => local.decide(request),
+            Err(error) => return (Err(error.into()), None),
+        };
+        let verdict = match decision.verdict {
+            Ok(permit) => Ok(Grant::new(permit, Source::LocalShare)),
+            // Too large for the share is not too large for the quota, so "never" would be untrue.
+            Err(denied) if denied.retry_after().is_none() => return (Err(cause.into()), None),
+            Err(denied) => Err(Error::Denied { denied, degraded: true }),
+        };
+        (verdict, Some(decision.status))
+    }
+}
+
+#[inline]
+fn shared(verdict: Result<Permit, Denied>, status: Option<Status>) -> Outcome {
+    (verdict.map(Grant::shared).map_err(Error::from), status)
+}
+
+impl fmt::Debug for RedisLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = self.current();
+        let quotas: Vec<_> = named.plan.rules.iter().map(|rule| rule.quota).collect();
+        f.debug_struct("RedisLimiter")
+            .field("name", &self.shared.name)
+            .field("plan", &named.name)
+            .field("quotas", &quotas)
+            .field("store", &self.shared.site.store)
+            .finish_non_exhaustive()
+    }
+}

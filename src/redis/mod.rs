@@ -1,0 +1,27 @@
+#![doc = include_str!("../../docs/redis.md")]
+
+mod blocking;
+mod builder;
+mod key;
+mod lease;
+mod limit;
+mod limiter;
+mod outage;
+mod outcome;
+mod plan;
+mod rule;
+mod store;
+mod wait;
+
+pub use blocking::BlockingLimiter;
+pub use builder::RedisBuilder;
+pub use limit::Limit;
+pub use limiter::RedisLimiter;
+pub use outage::Outage;
+pub use outcome::{Error, Grant, Unavailable};
+pub use store::{Store, StoreBuilder};
+
+/// No lock here guards an invariant that a panic could leave half made.
+fn unpoisoned<T>(locked: std::sync::LockResult<T>) -> T {
+    locked.unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,219 @@
+//! Waiting for permits.
+//!
+//! One node's waiters for a key stand in a line, and only its front talks to Redis. On a lone bucket
+//! the front reserves, so nodes are served in the order they asked and timers cannot lower the rate.
+//! Otherwise it sleeps for `retry_after` and asks again.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::plan::Plan;
+use super::{Error, Grant, RedisLimiter, Unavailable, unpoisoned};
+use crate::Denied;
+use crate::decision::nanos;
+
+/// A waiter leaves the front this long before it is due, so that the next can reserve in time.
+const HANDOVER: Duration = Duration::from_millis(20);
+/// The front holds the waiters whose permits take this long to earn, up to `MOST_IN_FRONT` of them.
+/// With one alone, a fast quota would be served at one waiter for each round trip.
+const FRONT_SPAN: Duration = Duration::from_millis(5);
+const MOST_IN_FRONT: u32 = 64;
+/// The longest sleep without asking again, since a refund or a new quota wakes nobody.
+const RECHECK: Duration = Duration::from_secs(1);
+/// Stands for no timeout.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+type Lines = Mutex<HashMap<Arc<[u8]>, Weak<Line>>>;
+
+#[derive(Default)]
+pub(super) struct Queues(Arc<Lines>);
+
+struct Line {
+    front: Arc<Semaphore>,
+    /// When the front expects to be served. Nobody behind it can be served sooner.
+    due: Mutex<Instant>,
+    key: Arc<[u8]>,
+    lines: Arc<Lines>,
+}
+
+impl Queues {
+    fn find(&self, key: &[u8]) -> Option<Arc<Line>> {
+        unpoisoned(self.0.lock()).get(key)?.upgrade()
+    }
+
+    fn join(&self, key: &Arc<[u8]>) -> Arc<Line> {
+        let mut lines = unpoisoned(self.0.lock());
+        lines.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let line = Arc::new(Line {
+                front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
+                due: Mutex::new(Instant::now()),
+                key: key.clone(),
+                lines: self.0.clone(),
+            });
+            lines.insert(key.clone(), Arc::downgrade(&line));
+            line
+        })
+    }
+}
+
+impl Line {
+    /// Waits to be at the front, unless that is known to be after `deadline`.
+    async fn reach_front(
+        &self,
+        room: u32,
+        deadline: Instant,
+    ) -> Result<OwnedSemaphorePermit, Denied> {
+        if let Ok(place) = self.front.clone().try_acquire_many_owned(room) {
+            return Ok(place);
+        }
+        let due = || *unpoisoned(self.due.lock());
+        if due() <= deadline {
+            let place = timeout_at(deadline, self.front.clone().acquire_many_owned(room));
+            if let Ok(Ok(place)) = place.await {
+                return Ok(place);
+            }
+        }
+        Err(Denied::after(nanos(due() - Instant::now()).max(1)))
+    }
+
+    fn expect(&self, wait: Duration) {
+        *unpoisoned(self.due.lock()) = Instant::now() + wait.min(CENTURY);
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let mut lines = unpoisoned(self.lines.lock());
+        if lines.get(&self.key).is_some_and(|line| line.strong_count() == 0) {
+            lines.remove(&self.key);
+        }
+    }
+}
+
+/// One request to Redis on a waiter's behalf. Dropping it refunds a grant that nobody collected.
+struct Attempt {
+    limiter: RedisLimiter,
+    key: Arc<[u8]>,
+    verdict: Option<Result<Grant, Error>>,
+    place: Option<OwnedSemaphorePermit>,
+    line: Option<Arc<Line>>,
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if let (Some(Ok(grant)), Ok(runtime)) = (self.verdict.take(), Handle::try_current()) {
+            let (limiter, key) = (self.limiter.clone(), self.key.clone());
+            // The next waiter must not reserve behind the grant before it is refunded.
+            let front = (self.place.take(), self.line.take());
+            runtime.spawn(async move {
+                let _ = limiter.refund(key, grant).await;
+                drop(front);
+            });
+        }
+    }
+}
+
+/// How much of the front a waiter for `n` permits takes.
+fn room_in_front(plan: &Plan, n: u64) -> u32 {
+    let seconds = |quota: crate::Quota| quota.period().as_secs_f64() / quota.permits() as f64;
+    let gap = plan.rules.iter().map(|rule| seconds(rule.quota)).fold(0.0, f64::max);
+    let share = n as f64 * gap / FRONT_SPAN.as_secs_f64();
+    ((share * f64::from(MOST_IN_FRONT)).ceil() as u32).clamp(1, MOST_IN_FRONT)
+}
+
+impl RedisLimiter {
+    /// Waits until the key has `n` permits, and takes them. It fails at once if it never can.
+    ///
+    /// A node serves its waiters in order of arrival. Dropping the future refunds what it reserved.
+    pub async fn acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
+        self.acquire_timeout(key, n, Duration::MAX).await
+    }
+
+    /// Like [`acquire`](Self::acquire), but refuses as soon as `timeout` is known to be too short.
+    ///
+    /// A call to Redis that is under way when the time is up is still waited for.
+    pub async fn acquire_timeout(
+        &self,
+        key: impl AsRef<[u8]>,
+        n: u64,
+        timeout: Duration,
+    ) -> Result<Grant, Error> {
+        let key = key.as_ref();
+        if n == 0 || self.current().plan.never(n).is_some() {
+            return self.try_acquire(key, n).await;
+        }
+        super::key::check_key(key)?;
+        let line = self.shared.queues.find(key);
+        if line.is_none() {
+            tokio::task::coop::consume_budget().await;
+            if let Some((granted @ Ok(_), _)) = self.take_leased(key, n, Duration::ZERO, false) {
+                return granted;
+            }
+        }
+        let attempt =
+            Attempt { limiter: self.clone(), key: key.into(), verdict: None, place: None, line };
+        Box::pin(self.wait(attempt, n, Instant::now() + timeout.min(CENTURY))).await
+    }
+
+    async fn wait(&self, mut attempt: Attempt, n: u64, deadline: Instant) -> Result<Grant, Error> {
+        loop {
+            let plan = self.current().plan.clone();
+            if let (Some(line), None) = (&attempt.line, &attempt.place) {
+                attempt.place = Some(line.reach_front(room_in_front(&plan, n), deadline).await?);
+            }
+            // While nobody is in line, callers ask side by side, for permits that are all but due.
+            let horizon = if attempt.line.is_some() { Duration::MAX } else { HANDOVER };
+            let left = deadline - Instant::now();
+            let patience = left.min(horizon).min(plan.longest_delay().unwrap_or_default());
+
+            // In a task of its own, so that a grant is refunded even if the waiter has gone by then.
+            let asked = tokio::spawn(async move {
+                let (verdict, _) = attempt.limiter.take(&attempt.key, n, patience, false).await;
+                attempt.verdict = Some(verdict);
+                attempt
+            });
+            attempt = asked.await.map_err(Unavailable::new)?;
+
+            if let Some(Ok(grant)) = &attempt.verdict {
+                let (delay, due) = (grant.delay(), Instant::now() + grant.delay());
+                if let (Some(line), true) = (&attempt.line, delay > HANDOVER) {
+                    line.expect(delay);
+                    sleep_until(due - HANDOVER).await;
+                }
+                (attempt.place, attempt.line) = (None, None);
+                if !delay.is_zero() {
+                    sleep_until(due).await;
+                }
+            }
+            let (denied, degraded) = match attempt.verdict.take().expect("the task gave a verdict")
+            {
+                Ok(mut grant) => {
+                    // The wait is over, but a refund must still know when the permit was due.
+                    grant.waited = true;
+                    return Ok(grant);
+                }
+                Err(Error::Denied { denied, degraded }) => (denied, degraded),
+                Err(error) => return Err(error),
+            };
+            let Some(wait) = denied.retry_after() else {
+                return Err(Error::Denied { denied, degraded });
+            };
+            if wait + patience > left {
+                let denied = Denied { wait_nanos: nanos(wait + patience), ..denied };
+                return Err(Error::Denied { denied, degraded });
+            }
+            match &attempt.line {
+                None => attempt.line = Some(self.shared.queues.join(&attempt.key)),
+                Some(line) => {
+                    line.expect(wait + patience);
+                    sleep(wait.min(RECHECK)).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The layer over a private `redis-server`.
+
+use std::net::IpAddr;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use http::request::Parts;
+use tidegate::Quota;
+use tidegate::http::{ClientIp, Key, RateLimitLayer};
+use tidegate::redis::{Limit, Outage, RedisBuilder, RedisLimiter, Store};
+
+use crate::support::*;
+
+struct Server {
+    process: Child,
+    store: Store,
+}
+
+impl Server {
+    async fn start() -> Self {
+        let port = listen().await.1.port().to_string();
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).stdout(Stdio::null());
+        let process = command.spawn().expect("these tests need redis-server on the PATH");
+        let store = Store::builder(&format!("redis://127.0.0.1:{port}"));
+        let server =
+            Self { process, store: store.deadline(Duration::from_secs(10)).build().unwrap() };
+        for _ in 0..1000 {
+            if server.store.check().await.is_ok() {
+                return server;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        panic!("redis-server did not start");
+    }
+
+    fn bucket(&self, name: &str, quota: &str) -> RedisBuilder {
+        RedisLimiter::builder(&self.store, name, Limit::token_bucket(quota.parse().unwrap()))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+#[tokio::test]
+async fn only_the_constructor_differs_from_memory() {
+    let server = Server::start().await;
+    let (key, pro) = (|| Key::header("key").unwrap(), Quota::per_day(20));
+    let memory = builder("10/day").keyed::<str>().plan("pro", pro).build().unwrap();
+    let redis = server.bucket("api", "10/day").plan("pro", pro).build().unwrap();
+    let [memory, redis] =
+        [RateLimitLayer::keyed(memory, key()), RateLimitLayer::keyed(redis, key())].map(|layer| {
+            let layer =
+                layer.cost(|_| 4).plan(|request: &Parts| request.uri.query().map(str::to_owned));
+            routes().layer(layer.settle(|response| (response.status == 201).then_some(1)))
+        });
+
+    let calls =
+        [("a", "/"), ("a", "/status/201"), ("a", "/"), ("a", "/"), ("{b}", "/?pro"), ("", "/")];
+    let mut codes = Vec::new();
+    for (key, path) in calls {
+        let headers = [("key", key)];
+        let (local, shared) =
+            (call(&memory, path, &headers).await, call(&redis, path, &headers).await);
+        // The real clock moves on, so leave out the window.
+        let left =
+            |response| header(response, "ratelimit").and_then(|text| text.split(";w").next());
+        assert_eq!((local.status(), left(&local)), (shared.status(), left(&shared)), "{path}");
+        assert_eq!(header(&local, "ratelimit-policy"), header(&shared, "ratelimit-policy"));
+        codes.push(shared.status().as_u16());
+    }
+    assert_eq!(codes, [200, 201, 200, 429, 200, 400]);
+}
+
+#[tokio::test]
+async fn two_servers_share_a_clients_limit() {
+    let redis = Server::start().await;
+    let limiter = || redis.bucket("ip", "3/day").build().unwrap();
+    let app =
+        || routes().layer(RateLimitLayer::keyed(limiter(), Key::<IpAddr>::ip(ClientIp::new())));
+    let (a, b) = (serve(app()).await, serve(app()).await);
+    for (server, code) in [(a, 200), (b, 200), (a, 200), (b, 429), (a, 429)] {
+        assert_eq!(fetch(server, "/", &[]).await.status(), code);
+    }
+    assert_eq!(limiter().status("127.0.0.1").await.unwrap().remaining(), 0);
+}
+
+#[tokio::test]
+async fn an_inner_refusal_is_refunded_to_redis() {
+    let server = Server::start().await;
+    let limiter = server.bucket("all", "10/day").build().unwrap();
+    let app = routes().layer(global("1/s")).layer(RateLimitLayer::new(limiter.clone()));
+    assert_eq!(codes(&app, 3, "/", &[]).await, [200, 429, 429]);
+    assert_eq!(limiter.status("").await.unwrap().remaining(), 9);
+}
+
+#[tokio::test]
+async fn delay_mode_waits_for_redis() {
+    let server = Server::start().await;
+    let delayed = |name, quota| {
+        let layer = RateLimitLayer::new(server.bucket(name, quota).build().unwrap());
+        routes().layer(layer.delay(Duration::from_secs(30)))
+    };
+    assert_eq!(codes(&delayed("fast", "10/s burst 1"), 3, "/", &[]).await, [200; 3]);
+    assert_eq!(codes(&delayed("slow", "1/day"), 2, "/", &[]).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn an_outage_is_never_a_429_and_names_no_server() {
+    let server = Server::start().await;
+    let [refusing, admitting] = [Outage::Refuse, Outage::Admit].map(|outage| {
+        let layer =
+            RateLimitLayer::new(server.bucket("all", "1/day").on_outage(outage).build().unwrap());
+        routes().layer(layer.on_decision(|_, decision| assert!(decision.is_degraded())))
+    });
+    drop(server);
+    let response = call(&refusing, "/", &[]).await;
+    assert_eq!(response.status(), 503);
+    assert!(!format!("{response:?}").contains("127.0.0.1"));
+    assert_eq!(codes(&admitting, 2, "/", &[]).await, [200, 200]);
+}

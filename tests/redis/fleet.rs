@@ -1,0 +1,91 @@
+//! Several nodes and waiters, on the real clock.
+
+use std::time::Instant;
+
+use tidegate::Quota;
+use tidegate::redis::{Limit, RedisLimiter};
+
+use crate::server::Server;
+use crate::{eventually, limiter, ms, store};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn four_nodes_keep_the_bound_over_every_span() {
+    let (server, quota) = (Server::start(), Quota::new(400, ms(200)));
+    for (limit, bound) in [
+        (Limit::token_bucket(quota), (|span| 400.0 + 2_000.0 * span) as fn(f64) -> f64),
+        (Limit::sliding_window(quota), |span| 400.0 * (span / 0.2).ceil()),
+    ] {
+        let node = |_| {
+            let builder = RedisLimiter::builder(&store(&server.url()), "api", limit);
+            let limiter = builder.lease(100).build().unwrap();
+            tokio::spawn(async move {
+                let (mut grants, start) = (Vec::new(), Instant::now());
+                while start.elapsed() < ms(700) || grants.is_empty() {
+                    let called = Instant::now();
+                    match limiter.try_acquire("k", 1).await {
+                        Ok(_) => grants.push((called, Instant::now())),
+                        Err(error) => assert!(error.denied().is_some(), "{error}"),
+                    }
+                }
+                grants
+            })
+        };
+        let mut grants =
+            futures_util::future::try_join_all((0..4).map(node)).await.unwrap().concat();
+        grants.sort_by_key(|&(_, returned)| returned);
+        for &(from, _) in &grants {
+            let inside = grants.iter().filter(|(called, _)| *called >= from);
+            for (count, &(_, to)) in inside.enumerate() {
+                assert!(count as f64 <= bound((to - from).as_secs_f64()), "{limit:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn waiters_are_served_in_order_and_no_sooner_than_the_rate() {
+    let (server, quota) = (Server::start(), Quota::new(1, ms(40)));
+    for limit in [Limit::token_bucket(quota), Limit::leaky_bucket(quota), Limit::sliding_log(quota)]
+    {
+        let (limiter, start) = (limiter(&store(&server.url()), limit), Instant::now());
+        limiter.status("k").await.unwrap();
+        let wait = async |_| limiter.acquire("k", 1).await.map(|_| Instant::now());
+        let served = futures_util::future::try_join_all((0..8).map(wait)).await.unwrap();
+        assert!(served.is_sorted() && served[7] - start >= ms(279), "{limit:?}: {served:?}");
+    }
+}
+
+#[tokio::test]
+async fn cancelled_and_hopeless_waits_spend_nothing() {
+    let server = Server::start();
+    let bucket = limiter(&store(&server.url()), Limit::token_bucket(Quota::per_hour(1)));
+    let hours_owed =
+        async || bucket.status("k").await.unwrap().reset_after().as_secs_f64() / 3_600.0;
+    bucket.acquire("k", 1).await.unwrap();
+    assert_eq!(bucket.acquire("k", 2).await.unwrap_err().denied().unwrap().retry_after(), None);
+    let hopeless = bucket.acquire_timeout("k", 1, ms(3_000_000)).await.unwrap_err();
+    assert!(hopeless.denied().unwrap().retry_after().unwrap() > ms(3_000_000));
+
+    let spawn = |bucket: RedisLimiter| tokio::spawn(async move { bucket.acquire("k", 1).await });
+    let mut waiters: Vec<_> = (0..200).map(|_| spawn(bucket.clone())).collect();
+    eventually("a reservation", async || hours_owed().await > 1.5).await;
+    fastrand::Rng::with_seed(1).shuffle(&mut waiters);
+    for waiter in waiters {
+        waiter.abort();
+        tokio::task::yield_now().await;
+    }
+    eventually("the refund", async || hours_owed().await <= 1.0).await;
+}
+
+#[test]
+fn the_blocking_form_needs_no_runtime() {
+    let server = Server::start();
+    let store = store(&server.url());
+    store.check_blocking().unwrap();
+    let logins = limiter(&store, Limit::sliding_log(Quota::per_hour(5))).blocking();
+    let grant = logins.acquire("ada", 4).unwrap();
+    logins.settle("ada", grant, 5).unwrap();
+    assert!(logins.try_acquire("ada", 1).unwrap_err().denied().is_some());
+    logins.reset("ada").unwrap();
+    assert_eq!(logins.status("ada").unwrap().remaining(), 5);
+}

@@ -1,0 +1,37 @@
+//! The Redis limiter against private `redis-server` processes on loopback.
+//!
+//! Set `REDIS_SERVER` to test another program, such as `valkey-server`.
+
+mod fleet;
+mod outages;
+mod relay;
+mod scripts;
+mod server;
+mod topologies;
+
+use std::time::{Duration, Instant};
+
+use tidegate::redis::{Limit, RedisLimiter, Store};
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A store with a deadline that a loaded machine does not miss.
+fn store(url: &str) -> Store {
+    Store::builder(url).deadline(ms(5_000)).build().unwrap()
+}
+
+fn limiter(store: &Store, limit: Limit) -> RedisLimiter {
+    RedisLimiter::builder(store, "api", limit).build().unwrap()
+}
+
+/// Waits for something that has to happen, and returns how long it took.
+async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < ms(30_000), "never happened: {what}");
+        tokio::time::sleep(ms(10)).await;
+    }
+    start.elapsed()
+}
