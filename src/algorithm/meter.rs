@@ -115,6 +115,8 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     ) -> Result<Outcome, S::Stale> {
         let backoff = Backoff::new();
         let patience = self.scale.ticks_in(request.max_wait_nanos).min(self.queue);
+        let fits_burst = PAYS_FIRST && !request.is_forced();
+        let cost = if fits_burst { request.n * self.scale.cost } else { self.raise(0, request.n) };
         loop {
             let level = state.head()?;
             let now_nanos = clock.now_nanos();
@@ -127,13 +129,15 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
                 rarely();
                 start = self.raise(level.max(self.raise(asked, held_back)), request.ahead());
             }
-            let paid = if PAYS_FIRST { self.raise(start, request.n) } else { start };
-            let wait = paid.saturating_sub(self.slack).saturating_sub(now);
+            let paid = if PAYS_FIRST { start + cost } else { start };
+            let wait = paid.saturating_sub(self.slack + now);
             if wait > patience && !request.is_forced() {
                 let denied = Denied::after(self.nanos_in(wait - patience));
                 return Ok((Err(denied), self.gauge(level, now, &request)));
             }
-            let end = self.raise(start.max(asked), request.n);
+            let end = start.max(asked) + cost;
+            // A grant with no wait ends within a burst of now, which `Scale` leaves room for.
+            let end = if fits_burst && patience == 0 { end } else { end.min(HEAD_MAX) };
             if !request.spends() || state.swap_head(level, end) {
                 let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
                 let permit = permit(&request, now_nanos, wait_nanos);
@@ -144,6 +148,12 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             }
             backoff.spin();
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn idle_after(&self, level: u64, now_nanos: u64) -> u64 {
+        let now = self.scale.tick_at(now_nanos);
+        if level > now { self.nanos_in(level - now) } else { 0 }
     }
 
     /// Whether the permit is a turn in a queue, which others may stand behind.
@@ -227,6 +237,11 @@ macro_rules! metered {
             request: $crate::request::Request,
         ) -> Result<$crate::algorithm::rule::Outcome, S::Stale> {
             self.0.decide(state, clock, request)
+        }
+
+        #[inline(always)]
+        fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+            Ok(self.0.idle_after(state.head()?, now_nanos))
         }
 
         fn credit<S: State>(

@@ -8,15 +8,17 @@
 //! **With no room**, newcomers spend from the overflow slot itself. Since every key's first state is
 //! a copy of that, a key that later gets a slot brings along at least what it has used.
 
+use std::hint::black_box;
+
 use crossbeam_utils::CachePadded;
 
 use super::WhenFull;
-use super::table::{KeyHash, Selection, Table};
+use super::table::{KeyHash, Room, Table};
 use crate::algorithm::{Rule, State};
 use crate::builder::Algorithm;
 use crate::clock::{Clock, Instant};
-use crate::decision::{Denied, Permit};
-use crate::live::{GROUP, Phase, Plans, Seals, Slot, Stale, Tag};
+use crate::decision::{Denied, Permit, Status};
+use crate::live::{Phase, Plans, Seals, Slot, Stale, Tag};
 use crate::request::{Decision, Request};
 use crate::sync::{AtomicU64, Ordering, fence, yield_now};
 
@@ -42,34 +44,46 @@ impl<T: Algorithm> Store<T> {
         {
             return decision;
         }
-        let is_new = found.is_none();
-        request.aside(|request| self.decide_slowly(hash, plan, request, is_new))
+        if found.is_none()
+            && request.is_plain()
+            && let Ok(verdict) = self.take_as_newcomer(hash, plan, request.n)
+        {
+            return Decision { verdict, status: Status::UNREPORTED };
+        }
+        request.aside(|request| self.decide_slowly(hash, plan, request))
     }
 
+    /// A copy of `welcome` that is compiled for the one verb that floods of new keys use.
     #[inline(never)]
-    fn decide_slowly(
+    fn take_as_newcomer(
         &self,
         hash: KeyHash,
         plan: usize,
-        request: Request,
-        is_new: bool,
-    ) -> Decision {
+        n: u64,
+    ) -> Result<Result<Permit, Denied>, Stale> {
+        if T::LIVE && self.plans.pause.is_set() {
+            return Err(Stale);
+        }
+        Ok(self.welcome(hash, plan, Request::take(n))?.verdict)
+    }
+
+    #[inline(never)]
+    fn decide_slowly(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
         self.plans.unless_paused(request, |request| {
-            let mut found = if is_new { None } else { self.table.find(hash) };
             loop {
-                let attempt = match found {
+                let attempt = match self.table.find(hash) {
                     Some((slot, tag)) => self.plans.decide(slot, tag, plan, request),
                     None => self.welcome(hash, plan, request),
                 };
-                match attempt {
-                    Ok(decision) => return decision,
-                    Err(Stale) => found = self.table.find(hash),
+                if let Ok(decision) = attempt {
+                    return decision;
                 }
             }
         })
     }
 
     /// Decides for a key that has no slot.
+    #[inline(always)]
     fn welcome(&self, hash: KeyHash, plan: usize, request: Request) -> Result<Decision, Stale> {
         let overflow = self.plans.get(plan).shared(hash.0);
         let first = self.plans.view(overflow, overflow.tag())?;
@@ -86,19 +100,20 @@ impl<T: Algorithm> Store<T> {
                 return Ok(preview);
             }
         }
-        let Some((slot, tag)) = self.find_room(hash, now.0) else {
-            return self.overflow(hash, plan, request, preview()?);
+        let Some(slot) = self.find_room(hash, now.0) else {
+            return self.overflow(hash, plan, black_box(request), preview()?);
         };
         if !request.spends() {
             return preview();
         }
-        if !tag.is(Phase::Vacant) {
+        let tag = slot.tag();
+        let reserved = tag.reserved_for(hash.fingerprint());
+        if tag.is(Phase::Open) {
             self.evict(slot, tag, Some(now.0))?;
-            slot.set_tag(tag.reserved_for(hash.fingerprint()));
-        } else if !slot.swap_tag(tag, tag.reserved_for(hash.fingerprint())) {
+            slot.set_tag(reserved);
+        } else if !tag.is(Phase::Vacant) || !slot.swap_tag(tag, reserved) {
             return Err(Stale);
         }
-        let reserved = tag.reserved_for(hash.fingerprint());
         // Pairs with the fence in `overflow`: the copy has that grant, or that thread sees this slot.
         fence(Ordering::SeqCst);
         let candidate = loop {
@@ -119,58 +134,69 @@ impl<T: Algorithm> Store<T> {
     /// How long until a slot may be given to another key.
     #[inline(always)]
     pub(super) fn idle_after(&self, slot: Slot<'_>, tag: Tag, now_nanos: u64) -> Option<u64> {
-        let view = tag.is(Phase::Open).then(|| self.plans.view(slot, tag))?.ok()?;
+        if !tag.is(Phase::Open) {
+            return None;
+        }
+        let view = self.plans.view(slot, tag).ok()?;
         view.policy.rule.idle_after(&view.state, now_nanos).ok()
     }
 
     /// A free slot in the emptier group. Vacant slots come first, since an idle key may well be back.
     #[inline(always)]
-    fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<(Slot<'_>, Tag)> {
-        let (table, (first, second)) = (&self.table, self.table.groups_of(hash));
-        let vacant_in =
-            |group| table.select(group, Selection::NONE, GROUP, |_, tag| tag.is(Phase::Vacant));
-        let and_idle_in = |group, vacant| {
-            table.select(
-                group,
-                vacant,
-                AMPLE,
-                #[inline(always)]
-                |slot, tag| self.idle_after(slot, tag, now_nanos) == Some(0),
-            )
-        };
-        let first_vacant = vacant_in(first);
-        if first_vacant.count >= AMPLE {
-            return table.first_of(first_vacant);
+    fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<Slot<'_>> {
+        let (first, second) = self.table.groups_of(hash);
+        let mut best = self.table.vacant_in(first);
+        if best.count < AMPLE {
+            let (first_vacant, mut other) = (best.count, self.table.vacant_in(second));
+            self.add_idle(&mut best, now_nanos);
+            if best.count < AMPLE || other.count > 0 {
+                let second_vacant = other.count;
+                self.add_idle(&mut other, now_nanos);
+                if other.count + second_vacant > best.count + first_vacant {
+                    best = other;
+                }
+            }
         }
-        let (first_free, second_vacant) = (and_idle_in(first, first_vacant), vacant_in(second));
-        if first_free.count >= AMPLE && second_vacant.count == 0 {
-            return table.first_of(first_free);
+        self.table.first_of(best)
+    }
+
+    #[inline(always)]
+    fn add_idle(&self, room: &mut Room, now_nanos: u64) {
+        for slot in self.table.group(room.group) {
+            if room.count >= AMPLE {
+                break;
+            }
+            if self.idle_after(slot, slot.tag(), now_nanos) == Some(0) {
+                room.add(slot);
+            }
         }
-        let second_free = and_idle_in(second, second_vacant);
-        let first_wins =
-            first_free.count + first_vacant.count >= second_free.count + second_vacant.count;
-        table.first_of(if first_wins { first_free } else { second_free })
     }
 
     /// Takes an open slot from its key, but given a time, only if it is idle then. On success the
     /// caller owns the slot.
+    #[inline(always)]
     fn evict(&self, slot: Slot<'_>, tag: Tag, if_idle_at: Option<u64>) -> Result<(), Stale> {
         let evicting = tag.with(Phase::Evicting);
         if !slot.swap_tag(tag, evicting) {
             return Err(Stale);
         }
-        let retire = || {
-            let view = self.plans.view(slot, evicting)?;
-            // The head first: a grant after this load fails the swap, and one before is not idle.
-            let head = view.state.head()?;
-            let busy =
-                if_idle_at.map_or(Ok(0), |now| view.policy.rule.idle_after(&view.state, now))?;
-            if busy == 0 && view.state.retire(head) { Ok(()) } else { Err(Stale) }
+        self.retire(slot, evicting, if_idle_at).inspect_err(|_| slot.set_tag(tag))
+    }
+
+    #[inline(always)]
+    fn retire(&self, slot: Slot<'_>, evicting: Tag, if_idle_at: Option<u64>) -> Result<(), Stale> {
+        let view = self.plans.view_as(slot, evicting, evicting)?;
+        // The head first: a grant after this load fails the swap, and one before is not idle.
+        let head = view.state.head()?;
+        let busy = match if_idle_at {
+            Some(now) => view.policy.rule.idle_after(&view.state, now)?,
+            None => 0,
         };
-        retire().inspect_err(|_| slot.set_tag(tag))
+        if busy == 0 && view.state.retire(head) { Ok(()) } else { Err(Stale) }
     }
 
     /// Fills a reserved slot with a copy of `overflow`, and gives the tag that the copy is sealed for.
+    #[inline(always)]
     fn inherit(&self, slot: Slot<'_>, reserved: Tag, overflow: Slot<'_>) -> Result<Tag, Stale> {
         let source = self.plans.view(overflow, overflow.tag())?;
         let (tag, head) = (reserved.with_rule(source.rule), source.state.head()?);
@@ -181,17 +207,8 @@ impl<T: Algorithm> Store<T> {
     /// Locks or dooms a candidate. A slot in use beats a candidate, and of two the lower one wins.
     fn elect(&self, hash: KeyHash, slot: Slot<'_>, candidate: Tag) {
         fence(Ordering::SeqCst);
-        let winner = self.table.find_where(hash, |other, mut tag| {
-            // If the swap fails, the rival may just have won, so look again.
-            while other.index > slot.index
-                && tag.key() == candidate.key()
-                && tag.is(Phase::Candidate)
-            {
-                other.swap_tag(tag, tag.with(Phase::Doomed));
-                tag = other.tag();
-            }
-            let stands = tag.is(Phase::Candidate) || other.is_in_use(tag);
-            other.index != slot.index && tag.key() == candidate.key() && stands
+        let winner = self.table.find_where(hash, |other, tag| {
+            other.index != slot.index && beats(other, tag, slot.index)
         });
         slot.swap_tag(
             candidate,
@@ -272,4 +289,16 @@ impl<T: Algorithm> Store<T> {
             yield_now();
         }
     }
+}
+
+/// Whether a rival slot, seen with the candidate's key in `seen`, wins. If not, it is doomed.
+#[cold]
+fn beats(rival: Slot<'_>, seen: Tag, candidate_index: usize) -> bool {
+    let mut tag = seen;
+    // If the swap fails, the rival may just have won, so look again.
+    while rival.index > candidate_index && tag.key() == seen.key() && tag.is(Phase::Candidate) {
+        rival.swap_tag(tag, tag.with(Phase::Doomed));
+        tag = rival.tag();
+    }
+    tag.key() == seen.key() && (tag.is(Phase::Candidate) || rival.is_in_use(tag))
 }

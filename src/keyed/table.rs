@@ -5,7 +5,7 @@
 //! groups so even that `max_keys` live keys fit in 1.9 times as many slots.
 
 use crate::error::ConfigError;
-use crate::live::{Fingerprint, GROUP, Slot, Slots, Tag, mix, reduce};
+use crate::live::{Fingerprint, GROUP, Phase, Slot, Slots, Tag, mix, reduce};
 
 /// A key's hash, with every bit mixed, since a user's hasher may leave patterns.
 #[derive(Clone, Copy, Debug)]
@@ -45,32 +45,25 @@ impl Table {
         (0..self.groups).flat_map(|group| self.slots.group(group))
     }
 
-    /// Adds the slots of a group that pass `test` to `found`, until it has `enough`.
     #[inline(always)]
-    pub(crate) fn select(
-        &self,
-        group: usize,
-        mut found: Selection,
-        enough: usize,
-        test: impl Fn(Slot<'_>, Tag) -> bool,
-    ) -> Selection {
+    pub(crate) fn vacant_in(&self, group: usize) -> Room {
+        let mut room = Room { group, count: 0, first: 0 };
         for slot in self.slots.group(group) {
-            if found.count >= enough {
-                break;
-            }
-            let tag = slot.tag();
-            if test(slot, tag) {
-                let (index, tag) =
-                    if found.count == 0 { (slot.index, tag) } else { (found.index, found.tag) };
-                found = Selection { count: found.count + 1, index, tag };
+            if slot.tag().is(Phase::Vacant) && slot.index % GROUP < self.slots.width {
+                room.add(slot);
             }
         }
-        found
+        room
     }
 
     #[inline]
-    pub(crate) fn first_of(&self, found: Selection) -> Option<(Slot<'_>, Tag)> {
-        (found.count > 0).then(|| (self.slots.get(found.index), found.tag))
+    pub(crate) fn first_of(&self, room: Room) -> Option<Slot<'_>> {
+        (room.count > 0).then(|| self.slots.get(room.first))
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
+        self.slots.group(group)
     }
 
     /// Two different groups, unless there is only one.
@@ -111,14 +104,20 @@ impl Table {
     }
 }
 
-/// Some of a group's slots: how many, and the first.
+/// Free slots of one group: how many were found, and the first.
 #[derive(Clone, Copy)]
-pub(crate) struct Selection {
+pub(crate) struct Room {
+    pub(crate) group: usize,
     pub(crate) count: usize,
-    index: usize,
-    tag: Tag,
+    first: usize,
 }
 
-impl Selection {
-    pub(crate) const NONE: Self = Self { count: 0, index: 0, tag: Tag(0) };
+impl Room {
+    #[inline]
+    pub(crate) fn add(&mut self, slot: Slot<'_>) {
+        if self.count == 0 {
+            self.first = slot.index;
+        }
+        self.count += 1;
+    }
 }

@@ -69,6 +69,7 @@ impl<T: Algorithm> Plans<T> {
 
     /// For the owner of a locked slot. The lock is kept through the decision, or two plans could undo
     /// each other's moves for ever.
+    #[inline(always)]
     pub(crate) fn decide_and_unlock(
         &self,
         slot: Slot<'_>,
@@ -78,8 +79,16 @@ impl<T: Algorithm> Plans<T> {
         if slot.tag().rule().plan() != plan {
             self.move_to(slot, plan);
         }
-        let decision = self.decide_kept(slot, plan, request);
-        slot.set_tag(slot.tag().with(Phase::Open));
+        // Nobody else changes a locked slot's tag, and a quota change waits for the lock.
+        let locked = slot.tag();
+        let decision = loop {
+            if let Ok(view) = self.view_as(slot, locked, locked)
+                && let Ok(decision) = view.policy.decide(&view.state, &self.clock, request)
+            {
+                break decision;
+            }
+        };
+        slot.set_tag(locked.with(Phase::Open));
         decision
     }
 

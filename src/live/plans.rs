@@ -80,7 +80,7 @@ impl<T: Algorithm> Plans<T> {
 
     /// The slot as `tag` has it, under the rule that `settled` names.
     #[inline(always)]
-    pub(super) fn view_as<'a>(
+    pub(crate) fn view_as<'a>(
         &'a self,
         slot: Slot<'a>,
         tag: Tag,

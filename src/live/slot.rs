@@ -30,8 +30,8 @@ struct Group([Pair; GROUP]);
 /// A fixed number of slots, all vacant at first.
 pub(crate) struct Slots {
     groups: Box<[Group]>,
-    /// The slots in each group. Only a lone group has fewer than [`GROUP`].
-    width: usize,
+    /// The usable slots in each group. Only a lone group has fewer than [`GROUP`].
+    pub(crate) width: usize,
     rings: Box<[AtomicU64]>,
     ring_len: usize,
 }
@@ -60,9 +60,10 @@ impl Slots {
         Slot { pair: &self.groups[index / GROUP].0[index % GROUP], slots: self, index }
     }
 
+    /// All [`GROUP`] slots, so that a scan unrolls. Those past a lone group's width stay vacant.
     #[inline]
     pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
-        let pairs = self.groups[group].0[..self.width].iter().enumerate();
+        let pairs = self.groups[group].0.iter().enumerate();
         pairs.map(move |(index, pair)| Slot { pair, slots: self, index: group * GROUP + index })
     }
 }
@@ -116,6 +117,7 @@ impl<'a> Slot<'a> {
 
     /// Writes a reserved slot's whole state. The stores release, so that a thread that still expects
     /// the old key, and loads one of them, goes on to see the new tag.
+    #[inline]
     pub(crate) fn fill(
         self,
         seals: Seals,

@@ -132,6 +132,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
             return request.aside(|request| self.decide_and_report(request));
         }
         if let Mode::Take = request.mode
+            && self.open.load(Ordering::Relaxed) > 0
             && let Some(permit) = self.spend(request.n)
         {
             return Decision { verdict: Ok(permit), status: Status::UNREPORTED };
@@ -189,7 +190,8 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
         if last_visit == 0 || at_nanos > last_visit + patience {
             return;
         }
-        let Some(old) = shard.claim() else { return };
+        // The claimant may be descheduled for long, with this shard unusable meanwhile.
+        let Some(old) = shard.claim() else { return move_on() };
         if !old.is_open() {
             self.open.fetch_add(1, Ordering::AcqRel);
         } else if old.permits() > 0 {
