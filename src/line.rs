@@ -5,11 +5,11 @@
 //! touch the lock here.
 //!
 //! A future can be kept and never polled again, as the read of a stream is after a timeout. So each
-//! waiter says when it will next ask, and is passed over if it misses that. It has its old place back
-//! as soon as it does ask.
+//! waiter says when it will next ask, and is passed over if it misses that, or does not answer a call
+//! to the front. It has its old place back as soon as it does ask. The second waiter watches for that,
+//! and any other notices when it arrives or when its own turn should have come.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::ops::DerefMut;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
@@ -18,6 +18,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering, fence};
 
 /// How late a waiter can be before it is passed over.
 pub(crate) const GRACE_NANOS: u64 = 100_000_000;
+/// A second waiter that is not due to ask within this time is woken with the front, to watch it.
+const SOON_NANOS: u64 = 10 * GRACE_NANOS;
 
 /// A limiter's lines, one for each key that has waiters.
 #[derive(Debug, Default)]
@@ -42,14 +44,18 @@ struct Line {
     /// The permits that all waiters want.
     wanted: u128,
     lateness: Lateness,
+    /// The clock when a waiter last asked.
+    seen_nanos: u64,
 }
 
 #[derive(Debug)]
 struct Entry {
     waker: Waker,
     n: u64,
-    /// When it will ask again at the latest.
-    back_nanos: u64,
+    /// When it will ask again at the latest. `None` if it is sure to, and is never passed over.
+    back_nanos: Option<u64>,
+    /// Whether it has been woken as the front since it last asked.
+    is_called: bool,
 }
 
 /// How late the last timer fired. The next callers come that much later than they would have, so
@@ -71,6 +77,15 @@ pub(crate) struct Ticket {
     pub(crate) now_nanos: u64,
     /// What to tell the next callers.
     pub(crate) lateness: Option<Lateness>,
+}
+
+/// Where a waiter stands.
+pub(crate) enum Standing {
+    Front,
+    /// For the second waiter, the time is when the front could be passed over.
+    Behind {
+        watch_nanos: u64,
+    },
 }
 
 /// What a new waiter finds.
@@ -96,12 +111,14 @@ impl Lines {
         let number = all.next_ticket;
         all.next_ticket += 1;
         let line = all.lines.entry(key).or_default();
+        let to_wake = line.pass_over(now_nanos, number);
         let permits_ahead = u64::try_from(line.wanted).unwrap_or(u64::MAX);
         let late_nanos =
             if now_nanos < line.lateness.until_nanos { line.lateness.nanos } else { 0 };
         line.insert(number, n, Waker::noop());
         self.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
+        to_wake.into_iter().for_each(Waker::wake);
         // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
         fence(Ordering::SeqCst);
         let ticket = Ticket { lines: self.clone(), key, number, n, now_nanos, lateness: None };
@@ -110,18 +127,20 @@ impl Lines {
 
     /// Has the front waiter for `key` ask again.
     pub(crate) fn wake(&self, key: u64) {
-        self.wake_where(|all| all.lines.get(&key).and_then(Line::front));
+        self.wake_where(|all| all.lines.get_mut(&key).map(Line::call_front).into_iter().flatten());
     }
 
     /// Has the front waiter of every line ask again.
     pub(crate) fn wake_all(&self) {
-        self.wake_where(|all| all.lines.values().filter_map(Line::front).collect::<Vec<_>>());
+        self.wake_where(|all| {
+            all.lines.values_mut().flat_map(Line::call_front).collect::<Vec<_>>()
+        });
     }
 
-    fn wake_where<W: IntoIterator<Item = Waker>>(&self, fronts: impl FnOnce(&All) -> W) {
+    fn wake_where<W: IntoIterator<Item = Waker>>(&self, fronts: impl FnOnce(&mut All) -> W) {
         fence(Ordering::SeqCst);
         if !self.is_empty() {
-            let fronts = fronts(&self.lock());
+            let fronts = fronts(&mut self.lock());
             fronts.into_iter().for_each(Waker::wake);
         }
     }
@@ -131,8 +150,8 @@ impl Line {
     /// Gives back the entry that it replaces. Dropping a waker can drop its task, and with it another
     /// ticket, so entries are dropped only after the lock.
     fn insert(&mut self, number: u64, n: u64, waker: &Waker) -> Option<Entry> {
-        let replaced =
-            self.waiters.insert(number, Entry { waker: waker.clone(), n, back_nanos: u64::MAX });
+        let entry = Entry { waker: waker.clone(), n, back_nanos: None, is_called: false };
+        let replaced = self.waiters.insert(number, entry);
         self.wanted += if replaced.is_none() { n.into() } else { 0 };
         replaced
     }
@@ -141,17 +160,44 @@ impl Line {
         self.waiters.remove(&number).inspect(|entry| self.wanted -= u128::from(entry.n))
     }
 
-    fn remove_overdue_front(&mut self, now_nanos: u64) -> Option<Entry> {
-        let (&number, front) = self.waiters.first_key_value()?;
-        if front.back_nanos.saturating_add(GRACE_NANOS) <= now_nanos {
-            self.remove(number)
-        } else {
-            None
+    /// When the front is overdue. A call does not know the time, so it counts from the first look.
+    fn overdue_nanos(&mut self, now_nanos: u64) -> Option<u64> {
+        let front = self.waiters.values_mut().next()?;
+        let back_nanos = front.back_nanos.as_mut()?;
+        if front.is_called {
+            *back_nanos = now_nanos.min(*back_nanos);
         }
+        Some(back_nanos.saturating_add(GRACE_NANOS))
     }
 
-    fn front(&self) -> Option<Waker> {
-        self.waiters.first_key_value().map(|(_, entry)| entry.waker.clone())
+    /// Removes overdue fronts for the waiter `number`, and gives those to wake. The overdue are among
+    /// them, in case they are only slow, and have no timer left.
+    fn pass_over(&mut self, now_nanos: u64, number: u64) -> Vec<Waker> {
+        self.seen_nanos = now_nanos;
+        let mut to_wake = Vec::new();
+        while self.overdue_nanos(now_nanos).is_some_and(|overdue| overdue <= now_nanos) {
+            let front = self.waiters.keys().next().copied();
+            to_wake.extend(front.and_then(|front| self.remove(front)).map(|entry| entry.waker));
+        }
+        if !to_wake.is_empty() && !self.is_front(number) {
+            to_wake.extend(self.call_front());
+        }
+        to_wake
+    }
+
+    /// Gives those to wake: the front, and the second if the front needs watching.
+    fn call_front(&mut self) -> impl Iterator<Item = Waker> + use<> {
+        let soon_nanos = self.seen_nanos.saturating_add(SOON_NANOS);
+        let mut waiters = self.waiters.values_mut();
+        let (front, second) = (waiters.next(), waiters.next());
+        let may_lapse = front.as_ref().is_some_and(|front| front.back_nanos.is_some());
+        let second = second
+            .filter(|second| may_lapse && second.back_nanos.is_none_or(|back| back > soon_nanos));
+        let front = front.map(|front| {
+            front.is_called = true;
+            front.waker.clone()
+        });
+        front.into_iter().chain(second.map(|second| second.waker.clone()))
     }
 
     fn is_front(&self, number: u64) -> bool {
@@ -164,20 +210,24 @@ impl Line {
 }
 
 impl Ticket {
-    /// Leaves `waker` to be woken, and says whether this is the front of the line.
-    pub(crate) fn register(&self, waker: &Waker) -> bool {
+    /// Leaves `waker` to be woken, and passes over the overdue.
+    pub(crate) fn register(&self, waker: &Waker) -> Standing {
         let mut all = self.lines.lock();
         let line = all.lines.entry(self.key).or_default();
         let replaced = line.insert(self.number, self.n, waker);
-        let overdue: Vec<_> = iter::from_fn(|| line.remove_overdue_front(self.now_nanos)).collect();
-        let is_front = line.is_front(self.number);
-        let next = if is_front || overdue.is_empty() { None } else { line.front() };
+        let to_wake = line.pass_over(self.now_nanos, self.number);
+        let standing = match line.waiters.keys().take(2).position(|&number| number == self.number) {
+            Some(0) => Standing::Front,
+            second => {
+                let overdue = second.and(line.overdue_nanos(self.now_nanos));
+                Standing::Behind { watch_nanos: overdue.unwrap_or(u64::MAX) }
+            }
+        };
         self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
         drop(replaced);
-        // They are woken as well, in case they are only slow, and have no timer left.
-        overdue.into_iter().map(|entry| entry.waker).chain(next).for_each(Waker::wake);
-        is_front
+        to_wake.into_iter().for_each(Waker::wake);
+        standing
     }
 
     /// Says when the holder will ask again at the latest.
@@ -186,7 +236,7 @@ impl Ticket {
         if let Some(entry) =
             all.lines.get_mut(&self.key).and_then(|line| line.waiters.get_mut(&self.number))
         {
-            entry.back_nanos = back_nanos;
+            entry.back_nanos = Some(back_nanos);
         }
     }
 
@@ -205,7 +255,7 @@ impl Drop for Ticket {
         let was_front = line.is_front(self.number);
         let entry = line.remove(self.number);
         line.lateness = self.lateness.unwrap_or(line.lateness);
-        let next = if was_front { line.front() } else { None };
+        let next = was_front.then(|| line.call_front());
         if !line.is_needed(self.now_nanos) {
             all.lines.remove(&self.key);
         }
@@ -218,7 +268,7 @@ impl Drop for Ticket {
         drop(all);
         drop(entry);
         if let Some(next) = next {
-            next.wake();
+            next.for_each(Waker::wake);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::decision::{Denied, Permit, nanos};
 use crate::limiter::Limiter;
-use crate::line::{Arrival, GRACE_NANOS, Lateness, Ticket};
+use crate::line::{Arrival, GRACE_NANOS, Lateness, Standing, Ticket};
 use crate::request::Request;
 
 /// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
@@ -108,26 +108,24 @@ impl Place {
         let venue = limiter.venue();
         // Before asking, so that a refund or a new quota that comes just after is not missed.
         self.ticket.now_nanos = venue.clock.now_nanos();
-        let (now, is_front) = (self.ticket.now_nanos, self.ticket.register(waker));
+        let (now, standing) = (self.ticket.now_nanos, self.ticket.register(waker));
         let is_timed = self.deadline_nanos < u64::MAX;
         let time_left = if is_timed { self.deadline_nanos.saturating_sub(now) } else { u64::MAX };
-        if !is_front && time_left > 0 {
+        if let Standing::Behind { watch_nanos } = standing {
+            if time_left == 0 {
+                let request = Request::peek(n, self.ticket.permits_ahead());
+                let denied = limiter.decide(request).verdict.err();
+                return Step::Done(Err(denied.unwrap_or(Denied::after(1))));
+            }
             if now >= self.check_nanos {
                 // The checks thin out, so that a line that is held up for long stays cheap.
                 let waited = now.saturating_sub(self.since_nanos);
                 self.check_nanos = now.saturating_add(GRACE_NANOS.max(waited / 2));
             }
+            let time_left = time_left.min(watch_nanos.saturating_sub(now));
             return Step::Queue {
                 timeout: Duration::from_nanos(time_left.min(self.check_nanos - now)),
             };
-        }
-        if !is_front {
-            let request = Request::peek(n, self.ticket.permits_ahead());
-            return Step::Done(Err(limiter
-                .decide(request)
-                .verdict
-                .err()
-                .unwrap_or(Denied::after(1))));
         }
         if let Some(late) = now.checked_sub(self.alarm_nanos) {
             let until_nanos = now.saturating_add(MOST_LATE_NANOS);

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tidegate::clock::TokioClock;
 use tidegate::*;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
 
@@ -61,7 +61,8 @@ async fn a_permit_wakes_about_one_of_a_thousand_waiters() {
     sleep(ms(500)).await;
     polls.store(0, Relaxed);
     sleep(secs(1)).await;
-    assert_eq!(polls.load(Relaxed), 2);
+    // The one that is served, the next front, and the one that watches it.
+    assert_eq!(polls.load(Relaxed), 3);
     assert!(tasks.iter().enumerate().all(|(turn, task)| task.is_finished() == (turn == 0)));
 }
 
@@ -198,4 +199,49 @@ async fn a_combined_waiter_sleeps_until_a_full_table_has_room() {
     assert!([0, 1].iter().all(|key| keyed.try_acquire(key, 1).is_ok()));
     Combined::new((&global, keyed.key(&2))).acquire_async(1).await.unwrap();
     assert_eq!(start.elapsed(), secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_no_longer_polled_does_not_count_against_a_deadline() {
+    let limiter = empty_bucket(Quota::per_second(1).burst(10));
+    let _abandoned = join(limiter.clone(), 10);
+    sleep(secs(3_600)).await;
+    assert!(limiter.acquire_timeout_async(1, ms(500)).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_front_that_sleeps_through_the_end_of_a_pause_is_passed_over() {
+    for pause in [secs(3_600), Duration::MAX] {
+        let limiter = empty_bucket(Quota::per_second(10));
+        limiter.pause_for(pause);
+        let _abandoned = join(limiter.clone(), 1);
+        let waiter = served_after(join(limiter.clone(), 1));
+        sleep(secs(5)).await;
+        limiter.resume();
+        assert_eq!(timeout(secs(7_200), waiter).await, Ok(ms(5_100)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_sleeps_through_an_early_turn_is_passed_over() {
+    let limiter = empty_bucket(Quota::per_second(1).burst(1_000));
+    let (large, _abandoned) = (join(limiter.clone(), 1_000), join(limiter.clone(), 1));
+    let waiter = served_after(join(limiter.clone(), 1));
+    sleep(secs(5)).await;
+    drop(large);
+    assert_eq!(waiter.await, ms(5_100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_pause_does_not_put_off_passing_over() {
+    for abandoned_is_front in [true, false] {
+        let limiter = empty_bucket(Quota::per_second(10));
+        let [first, second, third] = [(); 3].map(|()| join(limiter.clone(), 1));
+        limiter.pause_for(secs(3_600));
+        let (mut abandoned, other) =
+            if abandoned_is_front { (first, second) } else { (second, first) };
+        assert!((&mut abandoned).now_or_never().is_none());
+        let times = join_all([other, third].map(served_after)).await;
+        assert!(times.iter().all(|&time| time <= ms(3_600_100)), "{times:?}");
+    }
 }
