@@ -80,8 +80,9 @@ impl<L: Limits> Combined<L> {
     /// Spends in the limits from `index` on, or in none of them.
     fn take_from(&self, index: usize, request: Request, note: &mut Note) -> Decision {
         let own = self.ask(index, request);
-        note.uncounted |=
-            u8::from(own.verdict.as_ref().is_ok_and(|permit| !Note::is_whole(permit))) << index;
+        if let Ok(permit) = &own.verdict {
+            note.record(index, L::LEN, permit);
+        }
         let (Ok(permit), true) = (&own.verdict, index + 1 < L::LEN) else { return own };
         let rest = self.take_from(index + 1, request, note);
         if rest.verdict.is_err() {
@@ -98,25 +99,45 @@ impl<L: Limits> Combined<L> {
 /// What a combined permit remembers, in place of the delay that it never has.
 #[derive(Default)]
 struct Note {
-    /// A bit for each limit that granted without counting, and so must not be credited.
-    uncounted: u8,
+    /// A bit for each limit that granted without counting, and so must not be credited. Above those
+    /// are the bits of limits that are themselves combined, interleaved.
+    uncounted: u32,
     /// How long the grants took.
     span_nanos: u32,
 }
 
 impl Note {
+    const BITS: usize = 31;
+
     fn pack(&self) -> u64 {
         !LONGEST_DELAY_NANOS | u64::from(self.uncounted) << 32 | u64::from(self.span_nanos)
     }
 
     fn of(permit: &Permit) -> Self {
         let noted = permit.delay_nanos > LONGEST_DELAY_NANOS;
-        let uncounted = if noted { (permit.delay_nanos >> 32) as u8 } else { 0 };
+        let uncounted =
+            if noted { ((permit.delay_nanos & LONGEST_DELAY_NANOS) >> 32) as u32 } else { 0 };
         Self { uncounted, span_nanos: permit.delay_nanos as u32 }
     }
 
-    fn is_whole(permit: &Permit) -> bool {
-        permit.is_counted() && Self::of(permit).uncounted == 0
+    /// Where the bits of limit `index` of `len` go, if it is itself combined.
+    fn places(index: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
+        (index + len..Self::BITS).step_by(len).enumerate()
+    }
+
+    /// A limit whose own bits do not fit is taken as uncounted, which can only credit less.
+    fn record(&mut self, index: usize, len: usize, permit: &Permit) {
+        let inner = Self::of(permit).uncounted;
+        if inner != 0 {
+            Self::places(index, len)
+                .for_each(|(bit, place)| self.uncounted |= (inner >> bit & 1) << place);
+        }
+        let is_lost = inner != 0 && self.inner(index, len) != inner;
+        self.uncounted |= u32::from(is_lost || !permit.is_counted()) << index;
+    }
+
+    fn inner(&self, index: usize, len: usize) -> u32 {
+        Self::places(index, len).map(|(bit, place)| (self.uncounted >> place & 1) << bit).sum()
     }
 }
 
@@ -158,7 +179,13 @@ impl<L: Limits> Core for Combined<L> {
         {
             let [before, first, after] = [index, 0, index].map(|index| self.now_nanos(index));
             let at_nanos = before.saturating_sub(first.saturating_sub(permit.at_nanos));
-            let delay_nanos = after.saturating_sub(before) + u64::from(note.span_nanos);
+            let span_nanos = after.saturating_sub(before) + u64::from(note.span_nanos);
+            let delay_nanos = match note.inner(index, L::LEN) {
+                0 => span_nanos,
+                uncounted => {
+                    Note { uncounted, span_nanos: span_nanos.try_into().unwrap_or(u32::MAX) }.pack()
+                }
+            };
             self.0.get(index).credit(&Permit { count: permit.count, at_nanos, delay_nanos }, n);
         }
     }

@@ -84,3 +84,16 @@ fn a_refund_reaches_a_pacer_whose_permits_are_nanoseconds_apart() {
     both.refund(both.try_acquire(600_000_000 * 3_600).unwrap());
     assert!(pacer.try_acquire(1).is_ok());
 }
+
+#[test]
+fn a_refund_reaches_the_counting_limits_of_a_nested_combination() {
+    let builder = TokenBucket::builder(Quota::per_day(10)).keyed::<str>().max_keys(1);
+    let keyed = builder.plan("exempt", Quota::UNLIMITED).build().unwrap();
+    drain(&keyed.key("ada"));
+    let [a, b, c] = [Quota::per_day(10); 3].map(TokenBucket::new);
+    let innermost = Combined::new((&a, keyed.key("ada").plan("exempt").unwrap()));
+    let all = Combined::new((&c, Combined::new((innermost, &b))));
+    all.refund(all.try_acquire(4).unwrap());
+    assert_eq!([&a, &b, &c].map(|limit| limit.status().remaining()), [10; 3]);
+    assert_eq!(keyed.status("ada").remaining(), 0);
+}
