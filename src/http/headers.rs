@@ -76,6 +76,17 @@ impl Dialect {
             Self::None => {}
         }
     }
+
+    /// Removes what [`write`](Self::write) puts there.
+    pub(super) fn erase(self, headers: &mut HeaderMap) {
+        let names: &[HeaderName] = match self {
+            Self::Draft12 | Self::Draft11 => &[RATELIMIT, POLICY],
+            Self::Draft6 => &[DRAFT_6.limit, DRAFT_6.remaining, DRAFT_6.reset, POLICY],
+            Self::XRateLimit => &[X_RATELIMIT.limit, X_RATELIMIT.remaining, X_RATELIMIT.reset],
+            Self::None => &[],
+        };
+        names.iter().for_each(|name| _ = headers.remove(name));
+    }
 }
 
 impl Report<'_> {

@@ -113,7 +113,9 @@ fn acquire<L: Limiter + 'static>(
         let arrival = tokio::time::Instant::now();
         let verdict = limiter.acquire_timeout_async(cost, max_delay).await;
         let delay = arrival.elapsed();
-        Answer { delay, ..answer(verdict.map(receipt), limiter.status()) }
+        // Of combined limits, a refusal is to describe the one that refuses this cost.
+        let look = Request::peek(if verdict.is_ok() { 0 } else { cost }, 0).reporting(true);
+        Answer { delay, ..answer(verdict.map(receipt), limiter.decide(look).status) }
     }))
 }
 

@@ -29,6 +29,10 @@ pub struct RateLimit<S, R = DefaultRefusal> {
 #[derive(Clone, Copy)]
 struct Refused;
 
+/// Marks a redirect that took a layer's last permit, so that the layers around it offer no room.
+#[derive(Clone, Copy)]
+struct LastRedirect;
+
 impl<S, R, In, Out> Service<Request<In>> for RateLimit<S, R>
 where
     S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
@@ -175,8 +179,14 @@ impl Settings {
         let Some(status) = status else { return };
         // Another limit's 429 must not say that there is room, nor a redirect that there is none.
         let code = response.status();
-        if code == StatusCode::TOO_MANY_REQUESTS || code.is_redirection() && status.remaining == 0 {
+        if code == StatusCode::TOO_MANY_REQUESTS {
             return;
+        }
+        if code.is_redirection()
+            && (status.remaining == 0 || response.extensions().get::<LastRedirect>().is_some())
+        {
+            response.extensions_mut().insert(LastRedirect);
+            return self.dialect.erase(response.headers_mut());
         }
         let report = Report { name: &self.name, status, retry_seconds: None };
         self.dialect.write(response.headers_mut(), &report);

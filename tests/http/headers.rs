@@ -140,3 +140,24 @@ fn a_name_that_could_break_a_header_is_refused() {
         assert!(global("1/s").name(name).unwrap_err().to_string().contains("name"), "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_redirect_that_empties_one_layer_is_not_described_by_another() {
+    for dialect in DIALECTS {
+        for order in [["1/min", "100/s"], ["100/s", "1/min"]] {
+            let [inner, outer] = order.map(|quota| global(quota).dialect(dialect));
+            let response = call(&routes().layer(inner).layer(outer), "/status/302", &[]).await;
+            assert_eq!(described(&response), "", "{dialect:?} {order:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_in_delay_mode_describes_the_limit_that_refused() {
+    let [hourly, brief] = ["10/h", "9/s"].map(|quota| builder(quota).build().unwrap());
+    let layer = RateLimitLayer::new(tidegate::Combined::new((hourly, brief))).cost(|_| 6);
+    let app = routes().layer(layer.delay(std::time::Duration::from_secs(1)));
+    call(&app, "/", &[]).await;
+    let response = call(&app, "/", &[]).await;
+    assert_eq!(header(&response, "ratelimit-policy"), Some("\"default\";q=10;w=3600"));
+}
