@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::lease::Terms;
-use super::limiter::Shared;
 use super::outage::LocalShare;
 use super::plan::{MAX_LIMITS, Plan, Site};
+use super::shared::Shared;
 use super::{Limit, Outage, RedisLimiter, Store};
 use crate::error::ensure;
 use crate::live::DEFAULT_PLAN;

@@ -1,22 +1,18 @@
 //! The verbs of a Redis limiter.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crossbeam_utils::sync::ShardedLock;
 use tokio::task::coop::consume_budget;
 
-use super::key::{check_key, check_label};
-use super::lease::{Leases, Terms};
-use super::outage::LocalShare;
+use super::key::check_key;
+use super::lease::Leases;
 use super::outcome::Source;
-use super::plan::{Plan, Site};
 use super::rule::Verb;
-use super::wait::Queues;
+use super::shared::{Named, Shared};
 use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
-use crate::error::ensure;
-use crate::live::{DEFAULT_PLAN, RuleId};
+use crate::live::DEFAULT_PLAN;
 use crate::request::Request;
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
@@ -27,67 +23,12 @@ use crate::{ConfigError, Denied, Permit, Quota, Status};
 #[derive(Clone)]
 pub struct RedisLimiter {
     pub(super) shared: Arc<Shared>,
-    /// An index into `Shared::plans`, which only grows.
+    /// An index into `Shared::plans`.
     plan: usize,
-}
-
-pub(super) struct Shared {
-    name: String,
-    site: Arc<Site>,
-    limits: Vec<Limit>,
-    outage: Outage,
-    local: Option<LocalShare>,
-    terms: Option<Terms>,
-    plans: ShardedLock<Vec<Arc<Named>>>,
-    /// Held while a plan changes, so that Redis and the local share get changes in one order.
-    changing: Mutex<()>,
-    pub(super) queues: Queues,
-}
-
-/// A plan as it stands. A change replaces the whole of it, so no lease outlives its quota.
-pub(super) struct Named {
-    name: String,
-    pub(super) plan: Arc<Plan>,
-    leases: Option<Leases>,
 }
 
 /// A verdict, and the status that it left if that is known.
 pub(super) type Outcome = (Result<Grant, Error>, Option<Status>);
-
-impl Shared {
-    pub(super) fn new(
-        name: String,
-        site: Site,
-        limits: Vec<Limit>,
-        outage: Outage,
-        local: Option<LocalShare>,
-        terms: Option<Terms>,
-    ) -> Self {
-        let (site, plans, changing, queues) =
-            (site.into(), ShardedLock::default(), Mutex::default(), Queues::default());
-        Self { name, site, limits, outage, local, terms, plans, changing, queues }
-    }
-
-    pub(super) fn install(&self, name: &str, plan: Plan) -> Result<(), ConfigError> {
-        check_label("plan name", name)?;
-        let plan = Arc::new(plan);
-        let leases = self.terms.map(|terms| Leases::new(terms, self.site.clone(), plan.clone()));
-        let named = Arc::new(Named { name: name.into(), plan, leases });
-        let mut plans = unpoisoned(self.plans.write());
-        if let Some(old) = plans.iter_mut().find(|old| old.name == name) {
-            *old = named;
-        } else {
-            ensure!(plans.len() < RuleId::PLANS, "a limiter has at most {} plans", RuleId::PLANS);
-            plans.push(named);
-        }
-        Ok(())
-    }
-
-    fn each_lease_table(&self, visit: impl FnMut(&Leases)) {
-        let plans = unpoisoned(self.plans.read());
-        plans.iter().filter_map(|named| named.leases.as_ref()).for_each(visit);
-    }
-}
 
 impl RedisLimiter {
     /// Starts on a limiter. Limiters with the same `name` share their keys' state; others do not.
@@ -105,15 +46,7 @@ impl RedisLimiter {
     /// # Errors
     /// If there is no plan of that name.
     pub fn plan(&self, name: &str) -> Result<Self, ConfigError> {
-        let plans = unpoisoned(self.shared.plans.read());
-        let Some(plan) = plans.iter().position(|plan| plan.name == name) else {
-            let known: Vec<_> = plans.iter().map(|plan| &plan.name).collect();
-            let name: String = name.chars().take(128).collect();
-            return Err(ConfigError::new(format_args!(
-                "no plan is named {name:?}; there are {known:?}"
-            )));
-        };
-        Ok(Self { shared: self.shared.clone(), plan })
+        Ok(Self { plan: self.shared.find_plan(name)?, shared: self.shared.clone() })
     }
 
     /// Changes the default plan. See [`set_plan`](Self::set_plan).
@@ -127,13 +60,7 @@ impl RedisLimiter {
     /// # Errors
     /// If a quota is outside the [documented range](super#range), or there are 32 plans already.
     pub fn set_plan(&self, name: &str, quotas: impl AsRef<[Quota]>) -> Result<(), ConfigError> {
-        let plan = Plan::new(&self.shared.limits, quotas.as_ref())?;
-        check_label("plan name", name)?;
-        let _changing = unpoisoned(self.shared.changing.lock());
-        if let Some(local) = &self.shared.local {
-            local.set_plan(name, quotas.as_ref())?;
-        }
-        self.shared.install(name, plan)
+        self.shared.set_plan(name, quotas.as_ref())
     }
 
     /// Takes `n` of the key's permits, or none. Zero always passes, and changes nothing.
@@ -177,7 +104,7 @@ impl RedisLimiter {
             return Ok(Grant::shared(Permit::uncounted(0)));
         }
         match named.plan.run(&self.shared.site, key, Verb::Charge { n }).await {
-            Ok(reply) => Ok(Grant::shared(Permit::new(n, reply.now_nanos))),
+            Ok(reply) => Ok(Grant::shared(reply.permit(n))),
             Err(cause) => self.degrade(&named, key, Request::force(n), cause).0,
         }
     }
@@ -283,7 +210,7 @@ impl RedisLimiter {
             return shared(verdict, reply.map(|reply| plan.read(&reply, n).1));
         }
 
-        let sent = Instant::now();
+        let sent = leases.as_ref().map(Leases::sending);
         let reply = match plan.run(site, key, Verb::Take { n, max_wait }).await {
             Ok(reply) => reply,
             Err(cause) => {
@@ -296,14 +223,14 @@ impl RedisLimiter {
             }
         };
         let (mut verdict, status) = plan.read(&reply, n);
-        match (&mut verdict, leases) {
+        match (&mut verdict, leases.as_ref().zip(sent)) {
             (Ok(permit), _) if !max_wait.is_zero() && plan.delay_nanos(&reply, n) > 0 => {
                 permit.delay_nanos = plan.delay_nanos(&reply, n);
             }
-            (Ok(permit), Some(leases)) if permit.is_counted() => {
+            (Ok(permit), Some((leases, sent))) if permit.is_counted() => {
                 leases.granted(key, n, status, sent)
             }
-            (Err(denied), Some(leases)) if max_wait.is_zero() => {
+            (Err(denied), Some((leases, sent))) if max_wait.is_zero() => {
                 leases.refused(key, n, *denied, status, sent);
                 // A batch may have arrived meanwhile, with the very permits that Redis lacked.
                 if let Some((Ok(permit), status)) = leases.take(key, n, report) {

@@ -10,6 +10,7 @@ mod outage;
 mod outcome;
 mod plan;
 mod rule;
+mod shared;
 mod store;
 mod wait;
 

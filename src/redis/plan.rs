@@ -75,6 +75,13 @@ pub(super) struct Reply {
     answers: [Answer; MAX_LIMITS],
 }
 
+impl Reply {
+    /// A grant of `n`, which is uncounted if no script ran.
+    pub(super) fn permit(&self, n: u64) -> Permit {
+        if self.now_nanos == 0 { Permit::uncounted(n) } else { Permit::new(n, self.now_nanos) }
+    }
+}
+
 impl Plan {
     pub(super) fn new(limits: &[Limit], quotas: &[Quota]) -> Result<Self, ConfigError> {
         ensure!(
@@ -87,6 +94,9 @@ impl Plan {
         let rules: Vec<_> = rules.collect::<Result<_, _>>()?;
 
         let (mut text, mut names) = (include_str!("lua/prelude.lua").to_owned(), Vec::new());
+        if rules.iter().any(|rule| !rule.algorithm.is_bucket()) {
+            text += include_str!("lua/carry.lua");
+        }
         for rule in rules.iter().filter(|rule| rule.is_stored()) {
             let (_, name, source) = lua(rule.algorithm);
             if !names.contains(&name) {
@@ -171,11 +181,7 @@ impl Plan {
             (Reverse(denied.wait_nanos), status.remaining, Reverse(status.reset_nanos))
         });
         let (denied, status) = strictest.expect("a limiter has at least one limit");
-        let permit = match reply.now_nanos {
-            0 => Permit::uncounted(n),
-            now_nanos => Permit::new(n, now_nanos),
-        };
-        (if denied.wait_nanos == 0 { Ok(permit) } else { Err(denied) }, status)
+        (if denied.wait_nanos == 0 { Ok(reply.permit(n)) } else { Err(denied) }, status)
     }
 
     /// How long a reservation of `n` has to wait. Only a lone bucket takes reservations.

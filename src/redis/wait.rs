@@ -35,10 +35,19 @@ pub(super) struct Queues(Arc<Lines>);
 
 struct Line {
     front: Arc<Semaphore>,
-    /// When the front expects to be served. Nobody behind it can be served sooner.
-    due: Mutex<Instant>,
+    holdup: Mutex<Holdup>,
     key: Arc<[u8]>,
     lines: Arc<Lines>,
+}
+
+/// What the front is waiting for.
+#[derive(Clone, Copy)]
+struct Holdup {
+    /// When the front expects to be served. Nobody behind it can be served sooner.
+    due: Instant,
+    /// Which limit it waits on, and whether that is the local share's.
+    index: usize,
+    degraded: bool,
 }
 
 impl Queues {
@@ -51,7 +60,7 @@ impl Queues {
         lines.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line {
                 front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
-                due: Mutex::new(Instant::now()),
+                holdup: Mutex::new(Holdup { due: Instant::now(), index: 0, degraded: false }),
                 key: key.clone(),
                 lines: self.0.clone(),
             });
@@ -67,22 +76,25 @@ impl Line {
         &self,
         room: u32,
         deadline: Instant,
-    ) -> Result<OwnedSemaphorePermit, Denied> {
+    ) -> Result<OwnedSemaphorePermit, Error> {
         if let Ok(place) = self.front.clone().try_acquire_many_owned(room) {
             return Ok(place);
         }
-        let due = || *unpoisoned(self.due.lock());
-        if due() <= deadline {
+        let holdup = || *unpoisoned(self.holdup.lock());
+        if holdup().due <= deadline {
             let place = timeout_at(deadline, self.front.clone().acquire_many_owned(room));
             if let Ok(Ok(place)) = place.await {
                 return Ok(place);
             }
         }
-        Err(Denied::after(nanos(due() - Instant::now()).max(1)))
+        let Holdup { due, index, degraded } = holdup();
+        let denied = Denied { index, ..Denied::after(nanos(due - Instant::now()).max(1)) };
+        Err(Error::Denied { denied, degraded })
     }
 
-    fn expect(&self, wait: Duration) {
-        *unpoisoned(self.due.lock()) = Instant::now() + wait.min(CENTURY);
+    fn expect(&self, wait: Duration, index: usize, degraded: bool) {
+        let due = Instant::now() + wait.min(CENTURY);
+        *unpoisoned(self.holdup.lock()) = Holdup { due, index, degraded };
     }
 }
 
@@ -98,6 +110,8 @@ impl Drop for Line {
 /// One request to Redis on a waiter's behalf. Dropping it refunds a grant that nobody collected.
 struct Attempt {
     limiter: RedisLimiter,
+    /// For the refund, since a future can be dropped outside its runtime.
+    runtime: Handle,
     key: Arc<[u8]>,
     verdict: Option<Result<Grant, Error>>,
     place: Option<OwnedSemaphorePermit>,
@@ -106,11 +120,11 @@ struct Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        if let (Some(Ok(grant)), Ok(runtime)) = (self.verdict.take(), Handle::try_current()) {
+        if let Some(Ok(grant)) = self.verdict.take() {
             let (limiter, key) = (self.limiter.clone(), self.key.clone());
             // The next waiter must not reserve behind the grant before it is refunded.
             let front = (self.place.take(), self.line.take());
-            runtime.spawn(async move {
+            self.runtime.spawn(async move {
                 let _ = limiter.refund(key, grant).await;
                 drop(front);
             });
@@ -155,8 +169,14 @@ impl RedisLimiter {
                 return granted;
             }
         }
-        let attempt =
-            Attempt { limiter: self.clone(), key: key.into(), verdict: None, place: None, line };
+        let attempt = Attempt {
+            limiter: self.clone(),
+            runtime: Handle::current(),
+            key: key.into(),
+            verdict: None,
+            place: None,
+            line,
+        };
         Box::pin(self.wait(attempt, n, Instant::now() + timeout.min(CENTURY))).await
     }
 
@@ -182,7 +202,7 @@ impl RedisLimiter {
             if let Some(Ok(grant)) = &attempt.verdict {
                 let (delay, due) = (grant.delay(), Instant::now() + grant.delay());
                 if let (Some(line), true) = (&attempt.line, delay > HANDOVER) {
-                    line.expect(delay);
+                    line.expect(delay, 0, grant.is_degraded());
                     sleep_until(due - HANDOVER).await;
                 }
                 (attempt.place, attempt.line) = (None, None);
@@ -210,7 +230,7 @@ impl RedisLimiter {
             match &attempt.line {
                 None => attempt.line = Some(self.shared.queues.join(&attempt.key)),
                 Some(line) => {
-                    line.expect(wait + patience);
+                    line.expect(wait + patience, denied.index, degraded);
                     sleep(wait.min(RECHECK)).await;
                 }
             }

@@ -1,7 +1,6 @@
 //! The layer over a private `redis-server`.
 
 use std::net::IpAddr;
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use http::request::Parts;
@@ -11,27 +10,20 @@ use tidegate::redis::{Limit, Outage, RedisBuilder, RedisLimiter, Store};
 
 use crate::support::*;
 
+#[allow(dead_code, reason = "the Redis tests use the rest")]
+#[path = "../redis/server.rs"]
+mod server;
+
 struct Server {
-    process: Child,
+    _process: server::Server,
     store: Store,
 }
 
 impl Server {
-    async fn start() -> Self {
-        let port = listen().await.1.port().to_string();
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).stdout(Stdio::null());
-        let process = command.spawn().expect("these tests need redis-server on the PATH");
-        let store = Store::builder(&format!("redis://127.0.0.1:{port}"));
-        let server =
-            Self { process, store: store.deadline(Duration::from_secs(10)).build().unwrap() };
-        for _ in 0..1000 {
-            if server.store.check().await.is_ok() {
-                return server;
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        panic!("redis-server did not start");
+    fn start() -> Self {
+        let process = server::Server::start();
+        let store = Store::builder(&process.url()).deadline(Duration::from_secs(10));
+        Self { _process: process, store: store.build().unwrap() }
     }
 
     fn bucket(&self, name: &str, quota: &str) -> RedisBuilder {
@@ -39,16 +31,9 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
 #[tokio::test]
 async fn only_the_constructor_differs_from_memory() {
-    let server = Server::start().await;
+    let server = Server::start();
     let (key, pro) = (|| Key::header("key").unwrap(), Quota::per_day(20));
     let memory = builder("10/day").keyed::<str>().plan("pro", pro).build().unwrap();
     let redis = server.bucket("api", "10/day").plan("pro", pro).build().unwrap();
@@ -78,7 +63,7 @@ async fn only_the_constructor_differs_from_memory() {
 
 #[tokio::test]
 async fn two_servers_share_a_clients_limit() {
-    let redis = Server::start().await;
+    let redis = Server::start();
     let limiter = || redis.bucket("ip", "3/day").build().unwrap();
     let app =
         || routes().layer(RateLimitLayer::keyed(limiter(), Key::<IpAddr>::ip(ClientIp::new())));
@@ -91,7 +76,7 @@ async fn two_servers_share_a_clients_limit() {
 
 #[tokio::test]
 async fn an_inner_refusal_is_refunded_to_redis() {
-    let server = Server::start().await;
+    let server = Server::start();
     let limiter = server.bucket("all", "10/day").build().unwrap();
     let app = routes().layer(global("1/s")).layer(RateLimitLayer::new(limiter.clone()));
     assert_eq!(codes(&app, 3, "/", &[]).await, [200, 429, 429]);
@@ -100,7 +85,7 @@ async fn an_inner_refusal_is_refunded_to_redis() {
 
 #[tokio::test]
 async fn delay_mode_waits_for_redis() {
-    let server = Server::start().await;
+    let server = Server::start();
     let delayed = |name, quota| {
         let layer = RateLimitLayer::new(server.bucket(name, quota).build().unwrap());
         routes().layer(layer.delay(Duration::from_secs(30)))
@@ -111,7 +96,7 @@ async fn delay_mode_waits_for_redis() {
 
 #[tokio::test]
 async fn an_outage_is_never_a_429_and_names_no_server() {
-    let server = Server::start().await;
+    let server = Server::start();
     let [refusing, admitting] = [Outage::Refuse, Outage::Admit].map(|outage| {
         let layer =
             RateLimitLayer::new(server.bucket("all", "1/day").on_outage(outage).build().unwrap());

@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use tidegate::Quota;
-use tidegate::redis::{Limit, RedisLimiter};
+use tidegate::redis::{Limit, Outage, RedisLimiter};
 
 use crate::server::Server;
-use crate::{eventually, limiter, ms, store};
+use crate::{eventually, limiter, ms, runtime, store};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn four_nodes_keep_the_bound_over_every_span() {
@@ -75,6 +76,41 @@ async fn cancelled_and_hopeless_waits_spend_nothing() {
         tokio::task::yield_now().await;
     }
     eventually("the refund", async || hours_owed().await <= 1.0).await;
+}
+
+#[test]
+fn a_wait_that_is_dropped_outside_the_runtime_is_refunded() {
+    let (server, runtime) = (Server::start(), runtime());
+    let bucket = limiter(&store(&server.url()), Limit::token_bucket(Quota::per_hour(1)));
+    let is_reserved = async || bucket.status("k").await.unwrap().reset_after() > ms(3_600_000);
+    let mut wait = Box::pin(bucket.acquire("k", 1));
+    runtime.block_on(async {
+        bucket.try_acquire("k", 1).await.unwrap();
+        // Polled once more at the end, so that the wait itself holds the reservation.
+        let step = async || (&mut wait).now_or_never().is_none() && is_reserved().await;
+        eventually("a reservation", step).await;
+        assert!(is_reserved().await && (&mut wait).now_or_never().is_none());
+    });
+    drop(wait);
+    runtime.block_on(eventually("the refund", async || !is_reserved().await));
+}
+
+#[tokio::test]
+async fn a_refusal_from_the_line_says_what_holds_it_up() {
+    let mut server = Server::start();
+    let roomy = Limit::token_bucket(Quota::per_hour(100));
+    let builder = RedisLimiter::builder(&store(&server.url()), "api", roomy);
+    let builder = builder.and(Limit::sliding_log(Quota::per_hour(1)));
+    let both = builder.on_outage(Outage::Local { nodes: 1 }).build().unwrap();
+    server.kill();
+    both.try_acquire("k", 1).await.unwrap();
+    let front = both.clone();
+    tokio::spawn(async move { front.acquire("k", 1).await });
+    for _ in 0..20 {
+        tokio::task::yield_now().await;
+        let error = both.acquire_timeout("k", 1, ms(60_000)).await.unwrap_err();
+        assert!(error.is_degraded() && error.denied().unwrap().limit_index() == 1, "{error:?}");
+    }
 }
 
 #[test]

@@ -26,6 +26,11 @@ fn limiter(store: &Store, limit: Limit) -> RedisLimiter {
     RedisLimiter::builder(store, "api", limit).build().unwrap()
 }
 
+/// A runtime that runs only inside `block_on`.
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
 /// Waits for something that has to happen, and returns how long it took.
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
     let start = Instant::now();

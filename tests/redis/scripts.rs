@@ -170,6 +170,64 @@ async fn neither_a_clock_that_steps_back_nor_a_new_quota_gives_a_fresh_burst() {
 }
 
 #[tokio::test]
+async fn each_of_several_quotas_on_one_key_keeps_its_own_bound() {
+    let relay = Relay::start();
+    let quotas = [Quota::per_minute(1_000), Quota::per_second(10), Quota::new(70, ms(5_000))];
+    for (algorithm, limit) in ALL.into_iter().enumerate() {
+        // A carried slot can lapse sooner than in memory, but never sooner than in a log.
+        let model = if algorithm == 3 { 4 } else { algorithm };
+        for seed in 0..2 {
+            let (mut rng, clock) = (fastrand::Rng::with_seed(seed), ManualClock::new());
+            // Each model sees only its own node's grants, and must admit them all.
+            let nodes = quotas.map(|quota| {
+                (limiter(&relay.store, limit(quota)), in_memory(model, quota, &clock))
+            });
+            let (key, mut now, mut grants) = (format!("{algorithm} {seed}"), 0, [0; 3]);
+            for step in 0..150 {
+                let index = rng.usize(..3);
+                let ((node, model), n) = (&nodes[index], rng.u64(1..=quotas[index].permits() / 2));
+                now += rng.u64(..1_500_000);
+                relay.set_micros(now);
+                let context = format!("{node:?}, {key}, step {step}");
+                if let Err(error) = node.try_acquire(&key, n).await {
+                    let wait = error.denied().unwrap().retry_after().unwrap().as_micros() as u64;
+                    if rng.u8(..4) > 0 {
+                        continue;
+                    }
+                    relay.set_micros(now + wait - 1);
+                    assert!(node.try_acquire(&key, n).await.is_err(), "{context}");
+                    now += wait;
+                    relay.set_micros(now);
+                    node.try_acquire(&key, n).await.expect(&context);
+                }
+                clock.set(Duration::from_micros(now));
+                assert!(model.try_acquire(n).is_ok(), "{context}");
+                grants[index] += 1;
+            }
+            assert!(grants.iter().all(|&count| count > 3), "{key}: {grants:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_short_period_is_not_locked_out_by_a_long_one_and_does_not_erase_it() {
+    let relay = Relay::start();
+    for limit in ALL {
+        let long = limiter(&relay.store, limit(Quota::per_day(1_000)));
+        let short = limiter(&relay.store, limit(Quota::per_second(10)));
+        relay.set_micros(0);
+        long.try_acquire("k", 1_000).await.unwrap();
+        assert!(short.try_acquire("k", 1).await.is_err());
+        for second in [2, 4, 6] {
+            relay.set_micros(second * 1_000_000);
+            assert!(long.try_acquire("k", 1).await.is_err(), "{long:?}");
+            short.try_acquire("k", 10).await.unwrap();
+            assert!(long.try_acquire("k", 1).await.is_err(), "{long:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_key_keeps_what_it_used_across_plans() {
     let relay = Relay::start();
     for limit in ALL {
@@ -212,9 +270,9 @@ async fn the_stored_format_is_pinned_and_every_key_expires_when_fresh() {
     let get = |tag| relay.server.query::<Vec<u8>>(&format!("GET {}", key(tag)));
     let gap = (1e6_f64 / 3.0).to_le_bytes().to_vec();
     let bucket = [pack(&[now + 666_666, 2, now, 3]), gap, pack(&[3])].concat();
-    assert_eq!((get("tb"), get("lb")), (bucket.clone(), bucket));
-    assert_eq!(get("fw"), pack(&[now, now + 1_000_000, 2, 1_000_000]));
-    assert_eq!(get("sw"), pack(&[1_000_000, 2, now + 50_000, 2]));
+    assert_eq!((&get("tb"), &get("lb")), (&bucket, &bucket));
+    assert_eq!(get("fw"), pack(&[now, now, 2, 1_000_000]));
+    assert_eq!(get("sw"), pack(&[1_000_000, 2, now, 0, now + 50_000, 2]));
     let log: Vec<(Vec<u8>, f64)> =
         relay.server.query(&format!("ZRANGE {} 0 -1 WITHSCORES", key("sl")));
     let header = [b"h".to_vec(), pack(&[1_000_000, 2])].concat();
@@ -229,6 +287,19 @@ async fn the_stored_format_is_pinned_and_every_key_expires_when_fresh() {
         let before = server_millis();
         let left: u64 = relay.server.query(&format!("PTTL {}", key(tag)));
         assert!((before - 1..=server_millis()).contains(&(now / 1_000 + life - left)), "{tag}");
+    }
+
+    // What another quota left is kept behind the new state, and for as long as before.
+    let expiry = |tag| relay.server.query::<u64>(&format!("PTTL {}", key(tag))) + server_millis();
+    all.set_quota([Quota::new(10, ms(10)); 5]).unwrap();
+    all.charge("{k}%", 1).await.unwrap();
+    assert_eq!(get("tb")[48..], bucket);
+    assert_eq!(get("fw"), pack(&[now, now, 1, 10_000, now, 2, now + 1_000_000]));
+    assert_eq!(get("sw"), pack(&[10_000, 1, now, 24, now, 2, now + 1_050_000, now + 500, 1]));
+    let log: Vec<Vec<u8>> = relay.server.query(&format!("ZRANGE {} 0 -1", key("sl")));
+    assert_eq!(log[0][1..], pack(&[10_000, 1, now, 2, now + 1_000_000]));
+    for tag in ["tb", "lb", "fw", "sw", "sl"] {
+        assert!(expiry(tag) > now / 1_000 + 600, "{tag}");
     }
 }
 
@@ -251,6 +322,9 @@ async fn a_bucket_does_not_refill_behind_permits_that_are_leased() {
     let direct = limiter(&relay.store, limit);
     for _ in 0..20 {
         leased.try_acquire("k", 1).await.unwrap();
+        // A fetch ahead goes out during the first of these, so it is answered before the second.
+        leased.status("k").await.unwrap();
+        leased.status("k").await.unwrap();
     }
     assert!(direct.status("k").await.unwrap().remaining() < 980, "nothing was leased");
 
@@ -261,7 +335,8 @@ async fn a_bucket_does_not_refill_behind_permits_that_are_leased() {
     while leased.try_acquire("k", 1).await.is_ok() {
         granted += 1;
     }
-    assert!((990..=1_000).contains(&granted), "{granted}");
+    // What was taken after the first lease is charged behind it, and is not yet earned back.
+    assert!((979..=1_000).contains(&granted), "{granted}");
 }
 
 #[tokio::test]
@@ -280,6 +355,36 @@ async fn a_refusal_is_remembered_until_a_refund() {
 }
 
 #[tokio::test]
+async fn a_refusal_that_a_reset_or_refund_overtakes_is_not_remembered() {
+    let relay = Relay::start();
+    let limit = Limit::sliding_log(Quota::per_hour(1));
+    let leased = RedisLimiter::builder(&relay.store, "api", limit).lease(10).build().unwrap();
+    for key in ["reset", "refund"] {
+        let grant = leased.try_acquire(key, 1).await.unwrap();
+        let mut late = Box::pin(leased.try_acquire(key, 1));
+        let verdict = futures_util::FutureExt::now_or_never(&mut late);
+        assert!(verdict.is_none());
+        match key {
+            "reset" => leased.reset(key).await.unwrap(),
+            _ => leased.refund(key, grant).await.unwrap(),
+        }
+        assert!(late.await.unwrap_err().denied().is_some());
+        leased.try_acquire(key, 1).await.expect(key);
+    }
+}
+
+#[tokio::test]
+async fn a_charge_that_was_not_counted_refunds_nothing() {
+    let relay = Relay::start();
+    let bucket = limiter(&relay.store, Limit::token_bucket(Quota::UNLIMITED));
+    let free = bucket.charge("k", 5).await.unwrap();
+    bucket.set_quota(Quota::per_hour(5)).unwrap();
+    bucket.try_acquire("k", 5).await.unwrap();
+    bucket.refund("k", free).await.unwrap();
+    assert_eq!(bucket.status("k").await.unwrap().remaining(), 0);
+}
+
+#[tokio::test]
 async fn bad_settings_and_keys_are_named() {
     let relay = Relay::start();
     let years = |years: u64| Duration::from_secs(years * 365 * 86_400);
@@ -295,7 +400,13 @@ async fn bad_settings_and_keys_are_named() {
         let error = RedisLimiter::builder(&relay.store, "api", limit).build().unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
-    for url in ["", "http://127.0.0.1", "redis://app:123#secret@127.0.0.1", "redis://:secret@"] {
+    for url in [
+        "",
+        "http://127.0.0.1",
+        "redis://app:123#secret@127.0.0.1",
+        "redis://:secret@",
+        "127.0.0.1,password=secret",
+    ] {
         assert!(!Store::open(url).unwrap_err().to_string().contains("secret"));
     }
     let window = limiter(&relay.store, Limit::fixed_window(Quota::per_second(1)));

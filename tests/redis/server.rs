@@ -1,4 +1,4 @@
-//! A private server, which ends with its handle. The benchmark uses it too.
+//! A private server, which ends with its handle. The HTTP tests and the benchmark use it too.
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;

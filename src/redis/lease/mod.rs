@@ -7,8 +7,9 @@
 mod stock;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_utils::sync::ShardedLock;
 
@@ -56,6 +57,16 @@ impl Terms {
 pub(super) struct Leases {
     context: Arc<Context>,
     table: ShardedLock<Table>,
+    /// Counts refunds and resets. Each adds one and then takes the locks to clear the refusal, so
+    /// a refusal that it overtook is either cleared or finds that the count has moved.
+    credits: AtomicU64,
+}
+
+/// How things stood when a direct call set out.
+#[derive(Clone, Copy)]
+pub(super) struct Sent {
+    at: u64,
+    credits: u64,
 }
 
 struct Context {
@@ -115,7 +126,11 @@ impl Leases {
             });
         let clock = DefaultClock::new();
         let context = Context { terms, site, plan, origin_nanos: clock.now_nanos(), clock };
-        Self { context: Arc::new(context), table: ShardedLock::default() }
+        Self {
+            context: Arc::new(context),
+            table: ShardedLock::default(),
+            credits: AtomicU64::new(0),
+        }
     }
 
     /// The answer from memory, if there is one.
@@ -140,43 +155,44 @@ impl Leases {
         Some((verdict, report.then(|| entry.status(now))))
     }
 
+    pub(super) fn sending(&self) -> Sent {
+        Sent { at: self.context.now(), credits: self.credits.load(Relaxed) }
+    }
+
     /// Records that Redis granted `n` permits directly.
-    pub(super) fn granted(&self, key: &[u8], n: u64, status: Status, sent: Instant) {
-        let Some(entry) = self.entry(key, status).filter(|_| self.context.terms.batch > 0) else {
+    pub(super) fn granted(&self, key: &[u8], n: u64, status: Status, sent: Sent) {
+        if self.context.terms.batch == 0 {
             return;
-        };
+        }
+        let Some(entry) = self.entry(key, status) else { return };
         let now = self.context.now();
         let mut notes = unpoisoned(entry.notes.lock());
-        notes.hear(status, now, nanos(sent.elapsed()));
+        notes.hear(status, now, now.saturating_sub(sent.at));
         notes.count_demand(&entry.stock, now, self.context.terms.life);
         notes.demand += n as f64;
         drop(notes);
         self.fetch_ahead(key, &entry, n, now);
     }
 
-    pub(super) fn refused(
-        &self,
-        key: &[u8],
-        n: u64,
-        denied: Denied,
-        status: Status,
-        sent: Instant,
-    ) {
+    pub(super) fn refused(&self, key: &[u8], n: u64, denied: Denied, status: Status, sent: Sent) {
         let Some(entry) = self.entry(key, status) else { return };
-        let (now, round_trip) = (self.context.now(), nanos(sent.elapsed()));
-        let until = now.saturating_add(denied.wait_nanos).saturating_sub(round_trip);
+        let (now, until) = (self.context.now(), sent.at.saturating_add(denied.wait_nanos));
         let mut notes = unpoisoned(entry.notes.lock());
-        notes.hear(status, now, round_trip);
-        notes.refusal = Some(Refusal { n, index: denied.index, until });
+        notes.hear(status, now, now.saturating_sub(sent.at));
+        if self.credits.load(Relaxed) == sent.credits {
+            notes.refusal = Some(Refusal { n, index: denied.index, until });
+        }
     }
 
     pub(super) fn forget_refusal(&self, key: &[u8]) {
+        self.credits.fetch_add(1, Relaxed);
         if let Some(entry) = unpoisoned(self.table.read()).entries.get(key) {
             unpoisoned(entry.notes.lock()).refusal = None;
         }
     }
 
     pub(super) fn forget(&self, key: &[u8]) {
+        self.credits.fetch_add(1, Relaxed);
         unpoisoned(self.table.write()).entries.remove(key);
     }
 

@@ -2,27 +2,29 @@
 --
 -- The state is the time at which all permits are paid for. Times here are whole microseconds and a
 -- `part` in units of 1/`per` microsecond, in which a permit's cost is whole, so nothing is rounded.
--- Returns the wait and the backlog.
+-- Behind it are the unpaid states that other quotas left, newest first. A quota that comes back
+-- owes at least what it left, whatever was forgiven meanwhile. Returns the wait and the backlog.
 local function bucket(key, rule, write)
   -- `gap` is one permit's cost as a plain double. `debt` starts as the backlog of a missing key.
   local per, gap, burst, period, slack, cost, cost_part, allow, allow_part, debt, part =
     unpack('<ddddddddddd', rule)
   local stored, dirty = call('GET', key), false
+  local others, kept_until, spent = '', 0, now
   if stored then
     local paid, paid_part, written, old_per, old_gap, old_burst = unpack('<dddddd', stored)
-    debt, part = paid - now, paid_part
+    local is_own = old_gap == gap and old_burst == burst and old_per == per
+    debt, part, spent = paid - now, paid_part, written
     if debt < 0 then
       debt, part = 0, 0
-    elseif old_gap ~= gap or old_burst ~= burst or old_per ~= per then
+    elseif not is_own then
       -- Another quota wrote this. Permits that fit both bursts stay permits; the rest stay time.
+      -- A refusal stores the result too, so that its wait runs at the new rate.
+      dirty = verb ~= STATUS
       local used = (debt + part / old_per) / old_gap
       local kept = math.min(used, burst, old_burst)
       local backlog = kept * gap + (used - kept) * old_gap
-      if backlog <= (kept * gap + math.max(period, (used - old_burst) * gap)) * (1 + 1e-14) then
-        dirty = verb ~= STATUS
-      else
-        -- That would lock the key out for longer than the new quota can. Forgiving the excess is
-        -- not stored by a refusal, or a node still on the old quota would find a fresh burst.
+      if backlog > (kept * gap + math.max(period, (used - old_burst) * gap)) * (1 + 1e-14) then
+        -- That would lock the key out for longer than the new quota can. The excess is forgiven.
         local since = math.max(now - written, 0)
         backlog = math.max(kept * gap + math.max(period, (used + since / old_gap - old_burst) * gap) - since, 0)
       end
@@ -31,6 +33,16 @@ local function bucket(key, rule, write)
       debt = math.floor(backlog)
       part = math.ceil((backlog - debt - backlog * 1e-15) * per)
       if part >= per then debt, part = debt + 1, 0 elseif part <= 0 then part = 0 end
+    end
+    for position = is_own and 49 or 1, #stored, 48 do
+      paid, paid_part, written, old_per, old_gap, old_burst = unpack('<dddddd', stored, position)
+      if old_gap == gap and old_burst == burst and old_per == per then
+        if paid - now > debt or paid - now == debt and paid_part > part then
+          debt, part, spent = paid - now, paid_part, written
+        end
+      elseif paid >= now and #others < 31 * 48 then
+        others, kept_until = others .. stored:sub(position, position + 47), math.max(kept_until, paid)
+      end
     end
   end
 
@@ -59,14 +71,16 @@ local function bucket(key, rule, write)
   end
 
   if write then
-    debt, part = debt + cost, part + cost_part
+    debt, part, spent = debt + cost, part + cost_part, now
     if part >= per then debt, part = debt + 1, part - per end
     -- Forced debt stops at 95 years, which keeps `now + debt` under 2^53.
     if debt < 0 then debt, part = 0, 0 elseif debt > 3e15 then debt = 3e15 end
   end
   if write or dirty then
-    if debt + part > 0 then
-      call('SET', key, pack('<dddddd', now + debt, part, now, per, gap, burst), 'PXAT', expiry(now + debt))
+    if debt + part > 0 or kept_until > 0 then
+      local paid = now + debt
+      local state = pack('<dddddd', paid, part, spent, per, gap, burst) .. others
+      call('SET', key, state, 'PXAT', expiry(paid > kept_until and paid or kept_until))
     else
       call('DEL', key)
     end

@@ -1,4 +1,4 @@
--- A script is this file, then one function for each algorithm in use, then decide.lua.
+-- A script is this file, carry.lua if it has a window, each algorithm in use, then decide.lua.
 --
 -- Lua's numbers are doubles, whole up to 2^53, and its default formatting keeps only 14 digits. So
 -- time is in microseconds, and arguments, state and replies are packed little-endian doubles.

@@ -1,29 +1,44 @@
--- The sliding window. The state is a row of 16-byte pairs: the period and the total, then the end
--- and the count of each slot that holds permits, oldest first. A slot counts until one period after
--- its end. Returns the wait, the time until nothing counts, and the total.
+-- The sliding window. The state is the period, the total, the time of the latest grant and the
+-- carry's length; the carry; then the end and the count of each slot that holds permits, oldest
+-- first. A slot counts until one period after its end. Returns the wait, the time until nothing
+-- counts, and the total.
 local function sliding_window(key, rule, write)
   local limit, period, slot = unpack('<ddd', rule)
   local ends = now - now % slot + slot
-  local slots, used, dirty = '', 0, false
+  local slots, used, latest, dirty = '', 0, 0, false
+  local carry, kept_until, carried, clear, lapses = '', 0, 0, 0, nil
   local stored = call('GET', key)
   if stored then
-    local old_period, first
-    old_period, used, first = unpack('<dd', stored)
+    local old_period, length
+    old_period, used, latest, length = unpack('<dddd', stored)
+    local first = 33 + length
+    if length > 0 then carry = stored:sub(33, first - 1) end
     while first < #stored do
       local slot_end, count = unpack('<dd', stored, first)
-      if slot_end + math.min(period, old_period) > now then break end
+      if old_period ~= period then
+        carry = carry .. pack('<ddd', math.min(slot_end, latest), count, slot_end + old_period)
+      elseif slot_end + period > now then
+        break
+      end
       used, first = used - count, first + 16
     end
-    slots, dirty = stored:sub(first), old_period ~= period and verb ~= STATUS
+    slots = stored:sub(first)
+    if carry ~= '' then carry, kept_until, carried, clear, lapses = read_carry(carry, period) end
   end
 
   local wait, add = 0, n
   if verb == TAKE then
-    local excess, position = used + n - limit, 1
-    while excess > 0 do
+    local excess = used + carried + n - limit
+    local left, position = excess, 1
+    while left > 0 and position < #slots do
       local slot_end, count
       slot_end, count, position = unpack('<dd', slots, position)
-      excess, wait, write = excess - count, slot_end + period - now, false
+      left, wait = left - count, slot_end + period - now
+      if carried > 0 then lapses[#lapses + 1] = {slot_end + period, count} end
+    end
+    if excess > 0 then
+      write = false
+      if carried > 0 then wait = wait_for(lapses, excess) end
     end
   elseif verb == REFUND then
     add = 0
@@ -39,7 +54,7 @@ local function sliding_window(key, rule, write)
   elseif verb == LEASE then
     -- A lease ends with its slot, so its permits are spent in the slot that counts them.
     life = math.min(life, ends - now)
-    n = math.max(math.floor(math.min(n, asked * life + 0.5, (limit - used) / 2)), 0)
+    n = math.max(math.floor(math.min(n, asked * life + 0.5, (limit - used - carried) / 2)), 0)
     add = n
   end
 
@@ -55,13 +70,18 @@ local function sliding_window(key, rule, write)
       slots, last_end = slots .. pack('<dd', ends, add), ends
     end
     used, dirty = used + add, true
+    if now + life > latest then latest = now + life end
   end
-  if dirty then
-    if used > 0 then
-      call('SET', key, pack('<dd', period, used) .. slots, 'PXAT', expiry(last_end + period - 1))
-    else
-      call('DEL', key)
-    end
+  if used > 0 then
+    local lapse = last_end + period
+    if lapse > clear then clear = lapse end
+    if lapse > kept_until then kept_until = lapse end
   end
-  return wait, used > 0 and last_end + period - now or 0, used
+  if dirty and kept_until > 0 then
+    local state = pack('<dddd', period, used, latest, #carry) .. carry .. slots
+    call('SET', key, state, 'PXAT', expiry(kept_until - 1))
+  elseif dirty then
+    call('DEL', key)
+  end
+  return wait, clear > 0 and clear - now or 0, used + carried
 end

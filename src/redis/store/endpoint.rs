@@ -35,6 +35,13 @@ impl Endpoint {
             ))
         })?;
 
+        // Other clients take `host,password=...`, which as a host name would show up in errors.
+        ensure!(
+            matches!(info.addr(), ConnectionAddr::Unix(_))
+                || !info.addr().to_string().contains([',', ';', '=']),
+            "a Redis URL names one host and no options, as in redis://user:password@host:6379/0"
+        );
+
         // Only under RESP3 does the client tell us that an idle connection has closed.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let info = info

@@ -100,25 +100,23 @@ impl Node {
         deadline: Instant,
     ) -> Result<(MultiplexedConnection, Arc<Health>), Unavailable> {
         loop {
-            let state = self.state.borrow().clone();
-            if let State::Up(connection, health) = state {
-                return Ok((connection, health));
+            if let State::Up(connection, health) = &*self.state.borrow() {
+                return Ok((connection.clone(), health.clone()));
             }
-            self.keeper.ensure(|| keep_connected(self.endpoint.clone(), self.state.clone()));
-            if let State::Down(cause) = state {
-                return Err(cause);
+            self.keeper.ensure(|| {
+                // Waiting for a new task also drives a runtime that runs only during calls.
+                replace_if(&self.state, State::Connecting, |state| matches!(state, State::Down(_)));
+                keep_connected(self.endpoint.clone(), self.state.clone())
+            });
+            if let State::Down(cause) = &*self.state.borrow() {
+                return Err(cause.clone());
             }
             let mut changes = self.state.subscribe();
             let settled = changes.wait_for(|state| !matches!(state, State::Connecting));
             if timeout_at(deadline, settled).await.is_err() {
                 let cause = self.endpoint.failure("not connected before the deadline");
-                self.state.send_if_modified(|state| {
-                    let connecting = matches!(state, State::Connecting);
-                    if connecting {
-                        *state = State::Down(cause.clone());
-                    }
-                    connecting
-                });
+                let down = State::Down(cause.clone());
+                replace_if(&self.state, down, |state| matches!(state, State::Connecting));
                 return Err(cause);
             }
         }
@@ -127,10 +125,13 @@ impl Node {
 
 /// Gives up the connection that `health` belongs to, unless it has been replaced already.
 fn retire(state: &watch::Sender<State>, health: &Arc<Health>, next: State) {
-    // The connection is dropped after the lock is released, since its `Hangup` comes back here.
-    let mut next = next;
+    replace_if(state, next, |state| matches!(state, State::Up(_, own) if Arc::ptr_eq(own, health)));
+}
+
+fn replace_if(state: &watch::Sender<State>, mut next: State, holds: impl Fn(&State) -> bool) {
+    // A connection is dropped after the lock is released, since its `Hangup` comes back here.
     state.send_if_modified(|state| {
-        let current = matches!(state, State::Up(_, current) if Arc::ptr_eq(current, health));
+        let current = holds(state);
         if current {
             std::mem::swap(state, &mut next);
         }

@@ -155,7 +155,11 @@ impl Router {
     }
 
     fn keep_looking(&self) {
-        self.lookups.ensure(|| self.map.clone().keep_current());
+        self.lookups.ensure(|| {
+            // Callers wait for a new task's answer instead of repeating an old failure.
+            self.map.table.send_if_modified(|table| table.take_if(|old| old.is_err()).is_some());
+            self.map.clone().keep_current()
+        });
     }
 }
 
