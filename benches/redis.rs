@@ -58,7 +58,7 @@ async fn throughput(server: &Server) {
         script.key("counter").invoke_async::<u64>(&mut connection.clone()).await.unwrap();
     };
     let build = |limit| RedisLimiter::builder(&store, "bench", limit);
-    let grant = async |limiter: &RedisLimiter| drop(limiter.try_acquire("key", 1).await.unwrap());
+    let grant = async |limiter: &RedisLimiter| _ = limiter.try_acquire("key", 1).await.unwrap();
     // Slow to refill, so that the key is there to be read each time.
     let ample = Quota::per_second(1_000).burst(1_000_000_000);
     let window = Quota::per_second(1_000_000_000);

@@ -113,7 +113,7 @@ impl Rule {
             }
             _ => {
                 ensure!(
-                    quota.period().subsec_nanos() % 1000 == 0,
+                    quota.period().subsec_nanos().is_multiple_of(1000),
                     "on Redis a window is a whole number of microseconds: {quota}"
                 );
                 ensure!(
