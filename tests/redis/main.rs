@@ -4,6 +4,7 @@
 
 mod fleet;
 mod outages;
+mod quotas;
 mod relay;
 mod scripts;
 mod server;
