@@ -7,7 +7,7 @@
 //! A future can be kept and never polled again, as the read of a stream is after a timeout. So each
 //! waiter says when it will next ask, and is passed over if it misses that, or does not answer a call
 //! to the front. It has its old place back as soon as it does ask. The second waiter watches for that,
-//! and any other notices when it arrives or when its own turn should have come.
+//! and any other notices when it arrives, when its own turn should have come, or at a rare check.
 
 use std::collections::BTreeMap;
 use std::ops::DerefMut;
@@ -187,17 +187,20 @@ impl Line {
 
     /// Gives those to wake: the front, and the second if the front needs watching.
     fn call_front(&mut self) -> impl Iterator<Item = Waker> + use<> {
-        let soon_nanos = self.seen_nanos.saturating_add(SOON_NANOS);
-        let mut waiters = self.waiters.values_mut();
-        let (front, second) = (waiters.next(), waiters.next());
-        let may_lapse = front.as_ref().is_some_and(|front| front.back_nanos.is_some());
-        let second = second
-            .filter(|second| may_lapse && second.back_nanos.is_none_or(|back| back > soon_nanos));
-        let front = front.map(|front| {
+        let front = self.waiters.values_mut().next().map(|front| {
             front.is_called = true;
             front.waker.clone()
         });
-        front.into_iter().chain(second.map(|second| second.waker.clone()))
+        front.into_iter().chain(self.watcher())
+    }
+
+    /// The second waiter, if the front needs watching and it would not look soon by itself.
+    fn watcher(&self) -> Option<Waker> {
+        let soon_nanos = self.seen_nanos.saturating_add(SOON_NANOS);
+        let mut waiters = self.waiters.values();
+        let (front, second) = (waiters.next()?, waiters.next()?);
+        (front.back_nanos.is_some() && second.back_nanos.is_none_or(|back| back > soon_nanos))
+            .then(|| second.waker.clone())
     }
 
     fn is_front(&self, number: u64) -> bool {
@@ -253,9 +256,11 @@ impl Drop for Ticket {
         let mut all = self.lines.lock();
         let line = all.lines.entry(self.key).or_default();
         let was_front = line.is_front(self.number);
+        let was_second = line.waiters.keys().nth(1) == Some(&self.number);
         let entry = line.remove(self.number);
         line.lateness = self.lateness.unwrap_or(line.lateness);
         let next = was_front.then(|| line.call_front());
+        let watcher = was_second.then(|| line.watcher()).flatten();
         if !line.is_needed(self.now_nanos) {
             all.lines.remove(&self.key);
         }
@@ -269,6 +274,9 @@ impl Drop for Ticket {
         drop(entry);
         if let Some(next) = next {
             next.for_each(Waker::wake);
+        }
+        if let Some(watcher) = watcher {
+            watcher.wake();
         }
     }
 }

@@ -44,7 +44,8 @@ impl AsyncWaiter {
 /// The future of [`Wait::acquire_async`](crate::Wait::acquire_async).
 ///
 /// It joins the line when it is first polled, and leaves when it is dropped. If it is kept but no longer
-/// polled, those behind it go past, a little late.
+/// polled, those behind it go past, a little late. Behind several such futures in a row, a waiter can be
+/// late by some seconds, or by a small multiple of the time that it has already waited.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Acquire<L> {

@@ -11,6 +11,9 @@ use crate::request::Request;
 /// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
 /// not come out in a flood.
 const MOST_LATE_NANOS: u64 = 25_000_000;
+/// The latest first check. A turn can come far sooner than foreseen, as when a pause ends, and only
+/// the first two waiters are told.
+const FIRST_CHECK_NANOS: u64 = 10_000_000_000;
 
 pub(crate) enum Step {
     Done(Result<Permit, Denied>),
@@ -41,7 +44,8 @@ struct Place {
     deadline_nanos: u64,
     /// When the front waiter's permits are due.
     alarm_nanos: u64,
-    /// When to make sure that the line still moves: a little after this waiter's turn should have come.
+    /// When to make sure that the line still moves: at first, a little after this waiter's turn should
+    /// have come, unless that is far off.
     check_nanos: u64,
 }
 
@@ -94,6 +98,7 @@ impl Waiter {
                 Ok(_) => {}
             }
         }
+        let check_nanos = check_nanos.min(now.saturating_add(FIRST_CHECK_NANOS));
         let deadline_nanos = now.saturating_add(self.timeout_nanos);
         Ok(Place { ticket, since_nanos, deadline_nanos, alarm_nanos: u64::MAX, check_nanos })
     }

@@ -245,3 +245,26 @@ async fn a_long_pause_does_not_put_off_passing_over() {
         assert!(times.iter().all(|&time| time <= ms(3_600_100)), "{times:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_third_waiter_watches_the_front_once_the_second_has_left() {
+    let limiter = empty_bucket(Quota::per_second(1).burst(1_000));
+    let (_abandoned, large) = (join(limiter.clone(), 1), join(limiter.clone(), 1_000));
+    let waiter = served_after(join(limiter.clone(), 1));
+    sleep(ms(500)).await;
+    drop(large);
+    assert_eq!(waiter.await, ms(1_100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_waiters_that_sleep_through_the_end_of_a_pause_are_passed_over() {
+    for pause in [secs(3_600), Duration::MAX] {
+        let limiter = empty_bucket(Quota::per_second(10));
+        limiter.pause_for(pause);
+        let _abandoned = [(); 2].map(|()| join(limiter.clone(), 1));
+        let waiter = served_after(join(limiter.clone(), 1));
+        sleep(secs(5)).await;
+        limiter.resume();
+        assert_eq!(timeout(secs(7_200), waiter).await, Ok(secs(15)));
+    }
+}
