@@ -2,14 +2,14 @@
 //!
 //! One node's waiters for a key stand in a line, and only its front talks to Redis. On a lone bucket
 //! the front reserves, so nodes are served in the order they asked and timers cannot lower the rate.
-//! Otherwise it sleeps for `retry_after` and asks again.
+//! Otherwise it sleeps for `retry_after` and asks again, and those who reach the front after it hold back.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::plan::Plan;
@@ -35,9 +35,24 @@ pub(super) struct Queues(Arc<Lines>);
 
 struct Line {
     front: Arc<Semaphore>,
+    /// Has a receiver for each waiter at the front that was refused. Later waiters let those finish,
+    /// or small requests would take each permit that a larger one is waiting for.
+    sleepers: watch::Sender<()>,
     holdup: Mutex<Holdup>,
     key: Arc<[u8]>,
     lines: Arc<Lines>,
+}
+
+/// A waiter's part of the front.
+struct Place {
+    sleeper: Option<watch::Receiver<()>>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Place {
+    fn new(room: OwnedSemaphorePermit) -> Self {
+        Self { sleeper: None, _room: room }
+    }
 }
 
 /// What the front is waiting for.
@@ -60,6 +75,7 @@ impl Queues {
         lines.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line {
                 front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
+                sleepers: watch::Sender::new(()),
                 holdup: Mutex::new(Holdup { due: Instant::now(), index: 0, degraded: false }),
                 key: key.clone(),
                 lines: self.0.clone(),
@@ -72,18 +88,23 @@ impl Queues {
 
 impl Line {
     /// Waits to be at the front, unless that is known to be after `deadline`.
-    async fn reach_front(
-        &self,
-        room: u32,
-        deadline: Instant,
-    ) -> Result<OwnedSemaphorePermit, Error> {
-        if let Ok(place) = self.front.clone().try_acquire_many_owned(room) {
-            return Ok(place);
-        }
+    async fn reach_front(&self, room: u32, deadline: Instant) -> Result<Place, Error> {
+        let free = self.front.clone().try_acquire_many_owned(room).ok();
+        let free = match free {
+            Some(room) if self.sleepers.is_closed() => return Ok(Place::new(room)),
+            free => free,
+        };
         let holdup = || *unpoisoned(self.holdup.lock());
         if holdup().due <= deadline {
-            let place = timeout_at(deadline, self.front.clone().acquire_many_owned(room));
-            if let Ok(Ok(place)) = place.await {
+            let place = timeout_at(deadline, async {
+                let room = match free {
+                    Some(room) => room,
+                    None => self.front.clone().acquire_many_owned(room).await.ok()?,
+                };
+                self.sleepers.closed().await;
+                Some(Place::new(room))
+            });
+            if let Ok(Some(place)) = place.await {
                 return Ok(place);
             }
         }
@@ -114,7 +135,7 @@ struct Attempt {
     runtime: Handle,
     key: Arc<[u8]>,
     verdict: Option<Result<Grant, Error>>,
-    place: Option<OwnedSemaphorePermit>,
+    place: Option<Place>,
     line: Option<Arc<Line>>,
 }
 
@@ -144,6 +165,7 @@ impl RedisLimiter {
     /// Waits until the key has `n` permits, and takes them. It fails at once if it never can.
     ///
     /// A node serves its waiters in order of arrival. Dropping the future refunds what it reserved.
+    /// One that is kept but no longer polled holds up the node's later waiters for the key.
     pub async fn acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
         self.acquire_timeout(key, n, Duration::MAX).await
     }
@@ -231,6 +253,9 @@ impl RedisLimiter {
                 None => attempt.line = Some(self.shared.queues.join(&attempt.key)),
                 Some(line) => {
                     line.expect(wait + patience, denied.index, degraded);
+                    if let Some(place) = &mut attempt.place {
+                        place.sleeper.get_or_insert_with(|| line.sleepers.subscribe());
+                    }
                     sleep(wait.min(RECHECK)).await;
                 }
             }

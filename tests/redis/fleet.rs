@@ -125,3 +125,38 @@ fn the_blocking_form_needs_no_runtime() {
     logins.reset("ada").unwrap();
     assert_eq!(logins.status("ada").unwrap().remaining(), 5);
 }
+
+#[tokio::test]
+async fn a_small_request_does_not_pass_a_waiter_that_sleeps() {
+    let server = Server::start();
+    // Fast enough for both waiters to be at the front together.
+    let log = limiter(&store(&server.url()), Limit::sliding_log(Quota::per_minute(60_000)));
+    let most = log.try_acquire("k", 59_998).await.unwrap();
+    let first = log.clone();
+    let first = tokio::spawn(async move { first.acquire("k", 3).await });
+    // Each of these lets the waiter make a round trip.
+    for _ in 0..10 {
+        log.status("k").await.unwrap();
+    }
+    let passing = log.acquire_timeout("k", 1, ms(1_000)).await;
+    assert!(passing.unwrap_err().denied().unwrap().retry_after().unwrap() > ms(1_000));
+    let (second, refund) = tokio::join!(log.acquire("k", 1), log.refund("k", most));
+    assert!(second.is_ok() && refund.is_ok() && first.is_finished());
+}
+
+#[tokio::test]
+async fn a_wait_that_is_no_longer_polled_holds_the_line_until_it_is_dropped() {
+    let server = Server::start();
+    let log = limiter(&store(&server.url()), Limit::sliding_log(Quota::per_hour(1)));
+    log.try_acquire("k", 1).await.unwrap();
+    let mut kept = Box::pin(log.acquire("k", 1));
+    for _ in 0..10 {
+        assert!((&mut kept).now_or_never().is_none());
+        log.status("k").await.unwrap();
+    }
+    log.reset("k").await.unwrap();
+    let mut next = Box::pin(log.acquire("k", 1));
+    assert!(tokio::time::timeout(ms(1_200), &mut next).await.is_err());
+    drop(kept);
+    next.await.unwrap();
+}
