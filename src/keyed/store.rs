@@ -90,21 +90,22 @@ impl<T: Algorithm> Store<T> {
         let now = Instant(self.plans.clock.now_nanos());
         let preview = || first.policy.decide(&first.state, &now, request.dry_run());
         if !first.policy.reaches_rule(&request) {
-            return preview();
+            let shows_state = request.report && first.policy.counts();
+            return if shows_state { self.unless_found(hash, preview()?) } else { preview() };
         }
         // A refusal or a dry run takes no slot, so the overflow answers it. An idle one refuses nobody.
         if !request.spends() || first.policy.rule.idle_after(&first.state, now.0)? > 0 {
             let preview = preview()?;
             let refused = preview.verdict.is_err() && !request.is_forced();
             if refused || !request.spends() && self.when_full != WhenFull::Refuse {
-                return Ok(preview);
+                return self.unless_found(hash, preview);
             }
         }
         let Some(slot) = self.find_room(hash, now.0) else {
             return self.overflow(hash, plan, black_box(request), preview()?);
         };
         if !request.spends() {
-            return preview();
+            return self.unless_found(hash, preview()?);
         }
         let tag = slot.tag();
         let reserved = tag.reserved_for(hash.fingerprint());
@@ -129,6 +130,13 @@ impl<T: Algorithm> Store<T> {
             return Err(Stale);
         }
         Ok(self.plans.decide_and_unlock(slot, plan, request))
+    }
+
+    /// The overflow's answer, unless the key got a slot after it was looked for. Others may have
+    /// used the overflow since then.
+    #[inline(always)]
+    fn unless_found(&self, hash: KeyHash, preview: Decision) -> Result<Decision, Stale> {
+        if self.table.find(hash).is_some() { Err(Stale) } else { Ok(preview) }
     }
 
     /// How long until a slot may be given to another key.

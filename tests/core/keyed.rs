@@ -17,6 +17,31 @@ fn table(quota: Quota, max_keys: usize) -> (ManualClock, KeyedBuilder<Buckets, u
     (clock, builder.hasher(Fixed::default()).max_keys(max_keys))
 }
 
+/// Runs an action after one of its readings, as other threads could while the reader is stalled.
+#[derive(Clone, Default)]
+struct Stalling {
+    time: ManualClock,
+    actions: Arc<Mutex<Vec<Option<Action>>>>,
+}
+
+type Action = Box<dyn FnOnce() + Send>;
+
+impl Stalling {
+    fn stall_after(&self, readings: usize, meanwhile: impl FnOnce() + Send + 'static) {
+        let mut actions = self.actions.lock().unwrap();
+        actions.push(Some(Box::new(meanwhile)));
+        actions.extend((0..readings).map(|_| None));
+    }
+}
+
+impl Clock for Stalling {
+    fn now_nanos(&self) -> u64 {
+        let (now, action) = (self.time.now_nanos(), self.actions.lock().unwrap().pop());
+        action.into_iter().flatten().for_each(|action| action());
+        now
+    }
+}
+
 /// Runs a generic function on the builder of each algorithm that grants its whole limit at once.
 macro_rules! each_algorithm {
     ($check:ident($quota:expr)) => {
@@ -230,19 +255,6 @@ fn racing_plans_grant_no_more_than_the_larger() {
 
 #[test]
 fn a_stalled_move_to_another_plan_leaves_other_callers_on_their_own() {
-    /// Runs an action at one of its readings, as another thread could while the reader is stalled.
-    #[derive(Clone, Default)]
-    struct Stalling(Arc<Mutex<Vec<Option<Action>>>>);
-    type Action = Box<dyn FnOnce() + Send>;
-
-    impl Clock for Stalling {
-        fn now_nanos(&self) -> u64 {
-            let action = self.0.lock().unwrap().pop();
-            action.into_iter().flatten().for_each(|action| action());
-            0
-        }
-    }
-
     // The mover reads the clock twice: before its move, and after it.
     for readings_before in 0..2 {
         let clock = Stalling::default();
@@ -253,8 +265,26 @@ fn a_stalled_move_to_another_plan_leaves_other_callers_on_their_own() {
         free.try_acquire(1).unwrap();
         let mover = pro.clone();
         let meanwhile = move || assert_eq!((drain(&free), pro.try_acquire(100).is_ok()), (4, true));
-        clock.0.lock().unwrap().push(Some(Box::new(meanwhile)));
-        clock.0.lock().unwrap().extend((0..readings_before).map(|_| None));
+        clock.stall_after(readings_before, meanwhile);
         assert_eq!(mover.try_acquire_with_status(1).1.remaining(), 500 - 106);
+    }
+}
+
+#[test]
+fn a_key_that_got_a_slot_meanwhile_is_not_judged_by_the_overflow() {
+    for spends in [true, false] {
+        let clock = Stalling::default();
+        let builder = TokenBucket::builder(Quota::per_hour(2)).clock(clock.clone()).keyed::<str>();
+        let keyed = Arc::new(builder.max_keys(1).build().unwrap());
+        let others = keyed.clone();
+        clock.stall_after(0, move || {
+            assert!(others.try_acquire("ada", 1).is_ok() && others.try_acquire("bo", 1).is_ok());
+            assert_eq!(drain(&others.key("cy")), 2);
+        });
+        if spends {
+            assert!(keyed.try_acquire("ada", 1).is_ok());
+        } else {
+            assert_eq!(keyed.status("ada").remaining(), 1);
+        }
     }
 }
