@@ -115,3 +115,37 @@ async fn a_charge_that_was_not_counted_refunds_nothing() {
     bucket.refund("k", free).await.unwrap();
     assert_eq!(bucket.status("k").await.unwrap().remaining(), 0);
 }
+
+#[tokio::test]
+async fn a_charge_above_the_limit_counts_in_full() {
+    let relay = Relay::start();
+    for limit in [Limit::fixed_window, Limit::sliding_window, Limit::sliding_log] {
+        let small = limiter(&relay.store, limit(Quota::per_minute(10)));
+        let large = limiter(&relay.store, limit(Quota::per_minute(500)));
+        let estimate = small.charge("k", 100).await.unwrap();
+        let left = large.status("k").await.unwrap().remaining();
+        small.settle("k", estimate, 50).await.unwrap();
+        assert_eq!((left, small.status("k").await.unwrap().remaining()), (400, 0), "{small:?}");
+    }
+
+    // Huge charges leave a log's total exact once they have lapsed.
+    let log = limiter(&relay.store, Limit::sliding_log(Quota::per_minute(10)));
+    for (micros, n) in [(0, u64::MAX), (1, u64::MAX), (2, u64::MAX), (30_000_000, 1)] {
+        relay.set_micros(micros);
+        log.charge("huge", n).await.unwrap();
+    }
+    relay.set_micros(61_000_000);
+    assert_eq!(log.status("huge").await.unwrap().remaining(), 9);
+}
+
+#[tokio::test]
+async fn a_third_quota_takes_a_buckets_carried_wait_for_debt() {
+    let relay = Relay::start();
+    let [first, second, third] =
+        [Quota::per_day(1_000), Quota::per_hour(1_000).burst(10), Quota::per_second(10)]
+            .map(|quota| limiter(&relay.store, Limit::token_bucket(quota)));
+    first.try_acquire("k", 1_000).await.unwrap();
+    second.try_acquire("k", 1).await.unwrap_err();
+    let denied = third.try_acquire("k", 1).await.unwrap_err().denied().unwrap();
+    assert_eq!(denied.retry_after(), Some(ms(100_100)));
+}

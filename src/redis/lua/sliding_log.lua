@@ -58,8 +58,8 @@ local function sliding_log(key, rule, write)
       end
     end
   elseif write then
-    -- More than the limit in one charge would hold up no caller for any longer.
-    local add = math.min(n, limit)
+    -- Past 4e15 the total would lose digits, so a charge then counts for no more than the limit.
+    local add = math.min(n, math.max(limit, 4e15 - used))
     -- Grants in one microsecond share a member, and so do those after the clock has stepped back.
     if last >= now then old, time, count = newest, last, last_count + add else time, count = now, add end
     used, last, dirty = used + add, time, true
