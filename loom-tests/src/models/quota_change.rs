@@ -142,6 +142,7 @@ fn a_change_races_a_move_to_that_plan() {
 fn refund_in_steps<T: Algorithm + 'static>(builder: fn() -> Builder<T>) {
     adjustable(builder)
         .before([
+            advance_ms(500),
             take_as("old", 1),
             take(1),
             advance_ms(1_000),
@@ -151,7 +152,8 @@ fn refund_in_steps<T: Algorithm + 'static>(builder: fn() -> Builder<T>) {
         ])
         .thread([refund("old")])
         .thread([set(Quota::new(5, Duration::from_secs(3)))])
-        .after([drain()])
+        // Every permit still counts in the window's next slot, where a second credit would show.
+        .after([drain(), advance_ms(500), drain()])
         .bounded(1)
         .assert_always(|outcome| (1..=2).contains(&outcome.total()));
 }
