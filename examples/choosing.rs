@@ -95,7 +95,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .build_cartesian_2d(0..END_MILLIS, 0..50_usize)?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            .light_line_style(TRANSPARENT)
             .label_style(("sans-serif", 14))
             .x_labels(9)
             .x_label_formatter(&|millis| format!("{} s", millis / 1_000))

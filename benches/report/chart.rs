@@ -64,7 +64,7 @@ impl Chart<'_> {
                 .build_cartesian_2d(0..self.x_labels.len() - 1, y_range.clone())?;
             chart
                 .configure_mesh()
-                .max_light_lines(0)
+                .light_line_style(TRANSPARENT)
                 .bold_line_style(BLACK.mix(0.1))
                 .label_style(("sans-serif", 16))
                 .x_desc(self.x_title)
