@@ -17,7 +17,7 @@ use super::pack::pack_fields;
 use super::plain::limiter;
 use super::policy::YEAR;
 use super::rule::{Gauge, Leasing, Options, Outcome, Rule};
-use super::scale::check_rate;
+use super::scale::{check_rate, rarely};
 use super::state::{HEAD_MAX, State};
 use crate::builder::Builder;
 use crate::clock::{Clock, UtcClock};
@@ -63,25 +63,22 @@ impl<C: Clock> Builder<FixedWindow<C>> {
 pub struct FixedRule {
     limit: u64,
     stride: u64,
-    period_nanos: u64,
-    /// `2^64 / period_nanos`, rounded down, in place of a division.
+    /// `2^64 / stride`, rounded down, in place of a division.
     reciprocal: u64,
+    period_nanos: u64,
     /// When window 0 ends. It is the one that `build` fell in.
     first_turn_nanos: u64,
     last_window: u64,
 }
 
 pack_fields!(impl for FixedRule {
-    limit, stride, period_nanos, reciprocal, first_turn_nanos, last_window
+    limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window
 });
 
 impl FixedRule {
-    #[inline]
     fn window_at(&self, nanos: u64) -> u64 {
         let since = nanos.saturating_add(self.period_nanos).saturating_sub(self.first_turn_nanos);
-        let estimate = ((u128::from(since) * u128::from(self.reciprocal)) >> 64) as u64;
-        let short = since - estimate * self.period_nanos >= self.period_nanos;
-        (estimate + u64::from(short)).min(self.last_window)
+        (since / self.period_nanos).min(self.last_window)
     }
 
     #[inline]
@@ -90,11 +87,20 @@ impl FixedRule {
     }
 
     /// The window to count in, and its count. If the clock is behind the head, it is the head's.
+    ///
+    /// Until the window turns, all but one comparison is worked out while the clock is still being read.
     #[inline]
     fn locate(&self, head: u64, now_nanos: u64) -> (u64, u64) {
-        let window = self.window_at(now_nanos);
-        let count = head.saturating_sub(window * self.stride);
-        if count < self.stride { (window, count) } else { (head / self.stride, head % self.stride) }
+        let estimate = ((u128::from(head) * u128::from(self.reciprocal)) >> 64) as u64;
+        let window = estimate + u64::from(head - estimate * self.stride >= self.stride);
+        if now_nanos >= self.end_of(window) {
+            rarely();
+            let current = self.window_at(now_nanos);
+            if current > window {
+                return (current, 0);
+            }
+        }
+        (window, head - window * self.stride)
     }
 }
 
@@ -113,8 +119,8 @@ impl Rule for FixedRule {
         let offset = (options.offset.as_nanos() % u128::from(period_nanos)) as u64;
         let elapsed = (options.origin_nanos % period_nanos + period_nanos - offset) % period_nanos;
         let first_turn_nanos = options.origin_nanos.saturating_add(period_nanos - elapsed);
-        let reciprocal = u64::MAX / period_nanos;
-        Ok(Self { limit, stride, period_nanos, reciprocal, first_turn_nanos, last_window })
+        let reciprocal = u64::MAX / stride;
+        Ok(Self { limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window })
     }
 
     fn limit(&self) -> u64 {
