@@ -1,9 +1,13 @@
 //! Keyed limiters, with `u64` keys and the standard library's SipHash on both sides.
 
 use std::cell::LazyCell;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use governor::{DefaultKeyedRateLimiter, RateLimiter};
+use tidegate::clock::{Clock, DefaultClock};
 use tidegate::{Keyed, TokenBucket};
 
 use super::cases::{Setting, non_zero};
@@ -56,6 +60,17 @@ fn known_keys(name: &'static str, keys: u64) -> Scenario {
             }
             assert_eq!(limiter.overflows(), 0);
             load(move |call| limiter.try_acquire(&pick(call, keys), 1))
+        }),
+        kept("floor: hash, clock and CAS", move || {
+            let (hasher, clock) = (RandomState::new(), DefaultClock::new());
+            // As much memory as the table takes.
+            let words: Vec<_> = (0..keys * 30 / 8).map(AtomicU64::new).collect();
+            load(move |call| {
+                let hash = hasher.hash_one(pick(call, keys));
+                let word = &words[((u128::from(hash) * words.len() as u128) >> 64) as usize];
+                _ = word.compare_exchange(word.load(Acquire), clock.now_nanos(), AcqRel, Relaxed);
+                true
+            })
         }),
     ];
     Scenario { name, overloaded_at: None, cases }

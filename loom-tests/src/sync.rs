@@ -149,3 +149,5 @@ pub(crate) fn current_core() -> usize {
 }
 
 pub(crate) fn advise_huge_pages<T>(_: &mut [T]) {}
+
+pub(crate) fn prefetch<T>(_: *const T) {}

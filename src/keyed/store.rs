@@ -38,6 +38,7 @@ pub struct Store<T: Algorithm> {
 impl<T: Algorithm> Store<T> {
     #[inline(always)]
     pub(super) fn decide(&self, hash: KeyHash, plan: usize, request: Request) -> Decision {
+        self.table.prefetch(hash);
         let found = self.table.find_where(hash, |_, _| true);
         if let Some((slot, tag)) = found
             && let Some(decision) = self.plans.decide_quickly(slot, tag, plan, request)
@@ -152,10 +153,10 @@ impl<T: Algorithm> Store<T> {
     /// A free slot in the emptier group. Vacant slots come first, since an idle key may well be back.
     #[inline(always)]
     fn find_room(&self, hash: KeyHash, now_nanos: u64) -> Option<Slot<'_>> {
-        let (first, second) = self.table.groups_of(hash);
-        let mut best = self.table.vacant_in(first);
+        let (first, second) = self.table.homes_of(hash);
+        let mut best = self.table.vacant_around(first);
         if best.count < AMPLE {
-            let (first_vacant, mut other) = (best.count, self.table.vacant_in(second));
+            let (first_vacant, mut other) = (best.count, self.table.vacant_around(second));
             self.add_idle(&mut best, now_nanos);
             if best.count < AMPLE || other.count > 0 {
                 let second_vacant = other.count;
@@ -170,7 +171,7 @@ impl<T: Algorithm> Store<T> {
 
     #[inline(always)]
     fn add_idle(&self, room: &mut Room, now_nanos: u64) {
-        for slot in self.table.group(room.group) {
+        for slot in self.table.group(room.home) {
             if room.count >= AMPLE {
                 break;
             }

@@ -3,6 +3,9 @@
 //! A key lives in one of two groups of eight slots, so a lookup reads at most 16 tags and the table
 //! never grows, rehashes or needs sweeping. A new key goes to the emptier group, which keeps the
 //! groups so even that `max_keys` live keys fit in 1.9 times as many slots.
+//!
+//! In each group a key has a *home* slot, where both searching and filling start. Most keys get their
+//! first home, so the processor predicts the match and reads the clock while the slot is being fetched.
 
 use crate::error::ConfigError;
 use crate::live::{Fingerprint, GROUP, Phase, Slot, Slots, Tag, mix, reduce};
@@ -42,13 +45,13 @@ impl Table {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = Slot<'_>> {
-        (0..self.groups).flat_map(|group| self.slots.group(group))
+        (0..self.groups).flat_map(|group| self.slots.group(group * GROUP))
     }
 
     #[inline(always)]
-    pub(crate) fn vacant_in(&self, group: usize) -> Room {
-        let mut room = Room { group, count: 0, first: 0 };
-        for slot in self.slots.group(group) {
+    pub(crate) fn vacant_around(&self, home: usize) -> Room {
+        let mut room = Room { home, count: 0, first: 0 };
+        for slot in self.slots.group(home) {
             if slot.tag().is(Phase::Vacant) && slot.index % GROUP < self.slots.width {
                 room.add(slot);
             }
@@ -62,21 +65,30 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
-        self.slots.group(group)
+    pub(crate) fn group(&self, home: usize) -> impl Iterator<Item = Slot<'_>> {
+        self.slots.group(home)
     }
 
-    /// Two different groups, unless there is only one.
+    /// Slots in two different groups, unless there is only one.
     #[inline]
-    pub(crate) fn groups_of(&self, hash: KeyHash) -> (usize, usize) {
-        let first = reduce(hash.0, self.groups);
-        let second = first + 1 + reduce(mix(hash.0), self.groups - 1);
-        (first, if second < self.groups { second } else { second - self.groups })
+    pub(crate) fn homes_of(&self, hash: KeyHash) -> (usize, usize) {
+        let len = self.groups * GROUP;
+        let first = reduce(hash.0, len);
+        let second = first + GROUP * (1 + reduce(mix(hash.0), self.groups - 1));
+        (first, if second < len { second } else { second - len })
     }
 
     pub(crate) fn both(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
-        let (first, second) = self.groups_of(hash);
+        let (first, second) = self.homes_of(hash);
         self.slots.group(first).chain(self.slots.group(second))
+    }
+
+    /// Fetches the next likeliest lines beside the first home's, so that their cache misses overlap.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: KeyHash) {
+        let (first, second) = self.homes_of(hash);
+        self.slots.prefetch(second);
+        self.slots.prefetch(first ^ (GROUP / 2));
     }
 
     /// The first slot whose tag names the key and passes `test`.
@@ -86,9 +98,9 @@ impl Table {
         hash: KeyHash,
         mut test: impl FnMut(Slot<'_>, Tag) -> bool,
     ) -> Option<(Slot<'_>, Tag)> {
-        let (first, second) = self.groups_of(hash);
-        for group in [first, second] {
-            for slot in self.slots.group(group) {
+        let (first, second) = self.homes_of(hash);
+        for home in [first, second] {
+            for slot in self.slots.group(home) {
                 let tag = slot.tag();
                 if tag.key() == hash.fingerprint() && test(slot, tag) {
                     return Some((slot, tag));
@@ -107,7 +119,7 @@ impl Table {
 /// Free slots of one group: how many were found, and the first.
 #[derive(Clone, Copy)]
 pub(crate) struct Room {
-    pub(crate) group: usize,
+    pub(crate) home: usize,
     pub(crate) count: usize,
     first: usize,
 }

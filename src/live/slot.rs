@@ -11,7 +11,7 @@
 use super::tag::{Phase, Tag};
 use crate::algorithm::{HEAD_MAX, State, swap};
 use crate::error::ConfigError;
-use crate::sync::{AtomicU64, Ordering, advise_huge_pages};
+use crate::sync::{AtomicU64, Ordering, advise_huge_pages, prefetch};
 
 /// The slots in a [`Group`].
 pub(crate) const GROUP: usize = 8;
@@ -60,11 +60,20 @@ impl Slots {
         Slot { pair: &self.groups[index / GROUP].0[index % GROUP], slots: self, index }
     }
 
-    /// All [`GROUP`] slots, so that a scan unrolls. Those past a lone group's width stay vacant.
+    /// Starts fetching a slot's cache line.
     #[inline]
-    pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
-        let pairs = self.groups[group].0.iter().enumerate();
-        pairs.map(move |(index, pair)| Slot { pair, slots: self, index: group * GROUP + index })
+    pub(crate) fn prefetch(&self, index: usize) {
+        prefetch(self.groups.as_ptr().cast::<Pair>().wrapping_add(index));
+    }
+
+    /// All [`GROUP`] slots, so that a scan unrolls. Those past a lone group's width stay vacant.
+    ///
+    /// The slot at `home` comes first, and then the rest of its cache line.
+    #[inline]
+    pub(crate) fn group(&self, home: usize) -> impl Iterator<Item = Slot<'_>> {
+        let pairs = &self.groups[home / GROUP].0;
+        let indices = (0..GROUP).map(move |step| home ^ step);
+        indices.map(move |index| Slot { pair: &pairs[index % GROUP], slots: self, index })
     }
 }
 
