@@ -2,7 +2,8 @@
 //!
 //! Waiters hold no permits. Only the front one of each line asks the limiter and keeps a timer, so a
 //! cancelled waiter has nothing to give back, and a permit causes one wake-up. Decisions never
-//! touch the lock here.
+//! touch the lock here. The exception is a line of threads that lags behind its permits: there a few
+//! are woken at once, and each takes its own if there is enough for those ahead too.
 //!
 //! A future can be kept and never polled again, as the read of a stream is after a timeout. So each
 //! waiter says when it will next ask, and is passed over if it misses that, or does not answer a call
@@ -20,6 +21,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering, fence};
 pub(crate) const GRACE_NANOS: u64 = 100_000_000;
 /// A second waiter that is not due to ask within this time is woken with the front, to watch it.
 const SOON_NANOS: u64 = 10 * GRACE_NANOS;
+/// How many threads behind the front are woken with it, in a line that lags.
+const ROUSED: usize = 3;
 
 /// A limiter's lines, one for each key that has waiters.
 #[derive(Debug, Default)]
@@ -77,6 +80,8 @@ pub(crate) struct Ticket {
     pub(crate) now_nanos: u64,
     /// What to tell the next callers.
     pub(crate) lateness: Option<Lateness>,
+    /// Whether the holder is a thread whose permits were there before it woke.
+    pub(crate) lags: bool,
 }
 
 /// Where a waiter stands.
@@ -121,7 +126,8 @@ impl Lines {
         to_wake.into_iter().for_each(Waker::wake);
         // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
         fence(Ordering::SeqCst);
-        let ticket = Ticket { lines: self.clone(), key, number, n, now_nanos, lateness: None };
+        let ticket =
+            Ticket { lines: self.clone(), key, number, n, now_nanos, lateness: None, lags: false };
         Arrival { ticket, permits_ahead, late_nanos }
     }
 
@@ -203,6 +209,15 @@ impl Line {
             .then(|| second.waker.clone())
     }
 
+    /// The next blocked threads. Waking one can take longer than earning a permit, so one after
+    /// another they would never catch up.
+    fn rouse(&self) -> [Option<Waker>; ROUSED] {
+        let mut next = self.waiters.values().skip(1);
+        [(); ROUSED].map(|()| {
+            next.next().filter(|entry| entry.back_nanos.is_none()).map(|entry| entry.waker.clone())
+        })
+    }
+
     fn is_front(&self, number: u64) -> bool {
         self.waiters.first_key_value().is_some_and(|(&first, _)| first == number)
     }
@@ -261,6 +276,7 @@ impl Drop for Ticket {
         line.lateness = self.lateness.unwrap_or(line.lateness);
         let next = was_front.then(|| line.call_front());
         let watcher = was_second.then(|| line.watcher()).flatten();
+        let roused = if self.lags { line.rouse() } else { Default::default() };
         if !line.is_needed(self.now_nanos) {
             all.lines.remove(&self.key);
         }
@@ -272,11 +288,7 @@ impl Drop for Ticket {
         self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
         drop(entry);
-        if let Some(next) = next {
-            next.for_each(Waker::wake);
-        }
-        if let Some(watcher) = watcher {
-            watcher.wake();
-        }
+        let others = roused.into_iter().flatten().chain(watcher);
+        next.into_iter().flatten().chain(others).for_each(Waker::wake);
     }
 }

@@ -44,7 +44,7 @@ pub fn unkeyed(page: &Page) -> Outcome {
     let mut panels = Vec::new();
     for threads in [2, 8] {
         let measure = |(_, build): Entry| {
-            let times = time_each(&*build(GRANTING), threads, 1_600_000);
+            let times = time_each(&*build(GRANTING), threads, 4_000_000);
             PERCENTS.map(|percent| percentile(&times, percent) as f64)
         };
         let rounds = [(); ROUNDS].map(|()| entries.map(measure));

@@ -27,7 +27,8 @@ use waiter::{Step, Waiter};
 /// Waits for permits, on any [`Limiter`].
 ///
 /// Waiters are served in the order that they came. `try_acquire` does not stand in that line. A waiter
-/// holds no permits until it is served, so giving up costs nobody anything.
+/// holds no permits until it is served, so giving up costs nobody anything. Blocked threads whose
+/// permits are all there already can return in any order.
 ///
 /// Timers fire late. The buckets make up for that, by up to 25 ms, so waiters get the whole rate even
 /// when permits are closer together than a timer can tell.

@@ -47,6 +47,8 @@ struct Place {
     /// When to make sure that the line still moves: at first, a little after this waiter's turn should
     /// have come, unless that is far off.
     check_nanos: u64,
+    /// Whether this is a thread that has slept behind others, and not yet at the front.
+    is_queued_thread: bool,
 }
 
 impl Waiter {
@@ -63,7 +65,7 @@ impl Waiter {
                 Err(verdict) => Step::Done(verdict),
             },
         };
-        match (&step, &self.place) {
+        match (&step, &mut self.place) {
             (Step::Done(_), _) => self.place = None,
             (Step::Sleep { .. }, Some(place)) if self.may_lapse => {
                 place.ticket.promise(place.alarm_nanos)
@@ -71,7 +73,8 @@ impl Waiter {
             (Step::Queue { .. }, Some(place)) if self.may_lapse => {
                 place.ticket.promise(place.check_nanos)
             }
-            _ => {}
+            (_, Some(place)) => place.is_queued_thread = matches!(step, Step::Queue { .. }),
+            (_, None) => {}
         }
         step
     }
@@ -100,7 +103,15 @@ impl Waiter {
         }
         let check_nanos = check_nanos.min(now.saturating_add(FIRST_CHECK_NANOS));
         let deadline_nanos = now.saturating_add(self.timeout_nanos);
-        Ok(Place { ticket, since_nanos, deadline_nanos, alarm_nanos: u64::MAX, check_nanos })
+        let (alarm_nanos, is_queued_thread) = (u64::MAX, false);
+        Ok(Place {
+            ticket,
+            since_nanos,
+            deadline_nanos,
+            alarm_nanos,
+            check_nanos,
+            is_queued_thread,
+        })
     }
 }
 
@@ -116,7 +127,16 @@ impl Place {
         let (now, standing) = (self.ticket.now_nanos, self.ticket.register(waker));
         let is_timed = self.deadline_nanos < u64::MAX;
         let time_left = if is_timed { self.deadline_nanos.saturating_sub(now) } else { u64::MAX };
+        let late_nanos = now.saturating_sub(self.since_nanos).min(MOST_LATE_NANOS);
+        let ask = |request| limiter.decide(Request { late_nanos, ..request }).verdict;
         if let Standing::Behind { watch_nanos } = standing {
+            // A thread that is awake need not wait for those ahead to wake, if there is enough for all.
+            if self.is_queued_thread
+                && ask(Request::peek(n, self.ticket.permits_ahead().saturating_add(n))).is_ok()
+                && let Ok(permit) = ask(Request::take(n))
+            {
+                return self.leave_lagging(permit, late_nanos);
+            }
             if time_left == 0 {
                 let request = Request::peek(n, self.ticket.permits_ahead());
                 let denied = limiter.decide(request).verdict.err();
@@ -133,16 +153,29 @@ impl Place {
             };
         }
         if let Some(late) = now.checked_sub(self.alarm_nanos) {
-            let until_nanos = now.saturating_add(MOST_LATE_NANOS);
-            self.ticket.lateness = Some(Lateness { nanos: late.min(MOST_LATE_NANOS), until_nanos });
+            self.pass_on(late);
         }
-        let late_nanos = now.saturating_sub(self.since_nanos).min(MOST_LATE_NANOS);
-        match limiter.decide(Request { late_nanos, ..Request::take(n) }).verdict {
+        match ask(Request::take(n)) {
             Err(denied) if can_wait(denied, time_left) => {
                 self.alarm_nanos = now.saturating_add(denied.wait_nanos.min(venue.recheck_nanos));
                 Step::Sleep { until_nanos: self.alarm_nanos }
             }
+            Ok(permit) if self.is_queued_thread => self.leave_lagging(permit, late_nanos),
             verdict => Step::Done(verdict),
         }
+    }
+
+    /// For a thread whose permits were there before it woke: wake-ups are what holds the line up.
+    fn leave_lagging(&mut self, permit: Permit, late_nanos: u64) -> Step {
+        self.ticket.lags = true;
+        self.pass_on(late_nanos);
+        Step::Done(Ok(permit))
+    }
+
+    /// Has the next callers count from this much earlier.
+    fn pass_on(&mut self, late_nanos: u64) {
+        let until_nanos = self.ticket.now_nanos.saturating_add(MOST_LATE_NANOS);
+        self.ticket.lateness =
+            Some(Lateness { nanos: late_nanos.min(MOST_LATE_NANOS), until_nanos });
     }
 }

@@ -72,11 +72,6 @@ fn waiting<L: Limiter + 'static>(build: fn() -> L) -> Race<Executor<L>> {
                 while executor.tasks.iter().any(|task| executor.poll_if_woken(task)) {}
             },
         );
-    let served = |task: usize| {
-        Step::new("served", move |executor: &Executor<L>| {
-            *executor.tasks[task].served.lock().unwrap()
-        })
-    };
     Race::on(move || Executor { limiter: build().into(), tasks: Default::default() }).after([
         settle,
         served(0),
@@ -84,6 +79,10 @@ fn waiting<L: Limiter + 'static>(build: fn() -> L) -> Race<Executor<L>> {
         served(2),
         directly(remaining()),
     ])
+}
+
+fn served<L: 'static>(task: usize) -> Step<Executor<L>> {
+    Step::new("served", move |executor: &Executor<L>| *executor.tasks[task].served.lock().unwrap())
 }
 
 fn bucket() -> TokenBucket {
@@ -175,6 +174,25 @@ fn a_served_front_hands_over_in_order() {
         .thread([arrive(0, 1)])
         .bounded(2)
         .assert_always(|outcome| outcome.after == [0, 0, 1, 1, 0]);
+}
+
+/// The front wants two permits and the thread behind it one, when so many are there.
+fn two_threads_wake(permits: u64) -> Race<Executor<TokenBucket>> {
+    waiting(|| TokenBucket::new(Quota::per_second(1).burst(8)))
+        .before([directly(take(8)), arrive(1, 2), arrive(2, 1), advance_ms(1_000 * permits)])
+        .thread([poll(1)])
+        .thread([poll(2), served(2)])
+}
+
+#[test]
+fn a_thread_leaves_the_front_its_permits() {
+    two_threads_wake(2).assert_always(|outcome| outcome.after == [0, 0, 2, 0, 0]);
+}
+
+#[test]
+fn a_thread_does_not_wait_for_the_front_to_wake_if_there_is_enough() {
+    two_threads_wake(8)
+        .assert_always(|outcome| outcome.total() == 9 && outcome.after == [0, 0, 2, 1, 5]);
 }
 
 #[test]
