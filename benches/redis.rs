@@ -13,7 +13,12 @@ use server::Server;
 use tidegate::Quota;
 use tidegate::redis::{Limit, RedisLimiter, Store};
 
-const ROUNDS: usize = 15;
+const INCR: &str = "return redis.call('INCR', KEYS[1])";
+/// The commands that any bucket on the server's clock needs, with no arithmetic.
+const FLOOR: &str = "redis.call('TIME') redis.call('GET', KEYS[1]) \
+    redis.call('SET', KEYS[1], '1', 'PX', '1000') return 1";
+
+const ROUNDS: usize = 41;
 const ROUND: Duration = Duration::from_millis(60);
 
 /// Calls per second, from `callers` that each wait for one answer before they ask again.
@@ -53,16 +58,18 @@ async fn throughput(server: &Server) {
     let address = server.url().parse::<redis::ConnectionInfo>().unwrap().set_tcp_settings(tcp);
     let client = redis::Client::open(address).unwrap();
     let connection = client.get_multiplexed_async_connection().await.unwrap();
-    let script = redis::Script::new("return redis.call('INCR', KEYS[1])");
-    let incr = async || {
-        script.key("counter").invoke_async::<u64>(&mut connection.clone()).await.unwrap();
+    let run = async |script: &redis::Script| {
+        script.key("counter").invoke_async::<()>(&mut connection.clone()).await.unwrap();
     };
+    let (incr, floor) = (redis::Script::new(INCR), redis::Script::new(FLOOR));
+    let incr = async || run(&incr).await;
     let build = |limit| RedisLimiter::builder(&store, "bench", limit);
     let grant = async |limiter: &RedisLimiter| _ = limiter.try_acquire("key", 1).await.unwrap();
     // Slow to refill, so that the key is there to be read each time.
     let ample = Quota::per_second(1_000).burst(1_000_000_000);
     let window = Quota::per_second(1_000_000_000);
     for callers in [1, 32] {
+        compare("floor / INCR", callers, async || run(&floor).await, &incr).await;
         for (name, limit) in [
             ("token bucket / INCR", Limit::token_bucket(ample)),
             ("fixed window / INCR", Limit::fixed_window(window)),

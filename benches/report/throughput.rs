@@ -6,7 +6,7 @@ use crate::load::{Scenario, cores, fresh_calls, keyed, thread_counts, together};
 use crate::page::{Outcome, Page, Table, counted, grouped, is_ours, label};
 use crate::rounds::{Figure, compare};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 21;
 /// A ratio under this is more than the noise between runs.
 const LOSS: f64 = 0.95;
 
