@@ -188,8 +188,12 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             return 0;
         }
         let kept = unpaid.min(old.slack).min(old.scale.same_permits(&self.scale, self.slack));
-        let wait =
-            self.scale.carry_wait(&old.scale, unpaid - kept, unpaid.saturating_sub(old.slack));
+        let (rest, debt) = (unpaid - kept, unpaid.saturating_sub(old.slack));
+        let mut wait = self.scale.carry_wait(&old.scale, rest, debt);
+        if !PAYS_FIRST {
+            // The smooth limiter stores a second's permits, however short the quota's period is.
+            wait = wait.max(self.scale.same_time(&old.scale, rest).min(self.slack));
+        }
         let level = self.scale.tick_at(now_nanos) + self.scale.same_permits(&old.scale, kept);
         level.saturating_add(wait).min(HEAD_MAX)
     }

@@ -84,6 +84,19 @@ fn a_permit_from_before_a_change_is_refunded_in_permits() {
     });
 }
 
+/// Its second of stored permits is a hundred of these periods.
+#[test]
+fn a_smooth_limiter_with_a_short_period_earns_nothing_by_changing_back_and_forth() {
+    let quota = |permits| Quota::new(permits, ms(10));
+    each_adjustable(&[Kind::Smooth], quota(10), |s, set| {
+        s.clock.advance(secs(1));
+        drain(&**s);
+        set(quota(5));
+        set(quota(10));
+        assert_eq!(drain(&**s), 0);
+    });
+}
+
 #[test]
 fn a_bad_quota_changes_nothing() {
     each(ALL, Quota::per_second(10), |s| {
