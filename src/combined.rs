@@ -158,7 +158,8 @@ impl<L: Limits> Core for Combined<L> {
     fn decide(&self, request: Request) -> Decision {
         // Looking first keeps the usual refusal from writing anything, and rollbacks rare.
         // Those ahead in the line are the first limit's, and may want nothing of the others.
-        let look = |index| self.ask(index, Request { mode: Mode::Peek { ahead: 0 }, ..request });
+        let ahead = if request.ahead_in_all { request.ahead() } else { 0 };
+        let look = |index| self.ask(index, Request { mode: Mode::Peek { ahead }, ..request });
         let others = (2..L::LEN).map(look).fold(look(1), stricter);
         if !request.spends() || others.verdict.is_err() && !request.is_forced() {
             return stricter(self.ask(0, request.dry_run()), others);

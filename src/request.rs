@@ -14,6 +14,8 @@ pub struct Request {
     /// How long ago the caller would have asked, had its timer been exact. Buckets may count the
     /// grant from then, as they would a reservation.
     pub(crate) late_nanos: u64,
+    /// Whether those ahead count in every limit of a `Combined`, and not only in the first.
+    pub(crate) ahead_in_all: bool,
     /// Whether the status is wanted. A constant wherever a decision is inlined.
     pub(crate) report: bool,
 }
@@ -33,7 +35,7 @@ impl Request {
 
     #[inline]
     const fn new(n: u64, mode: Mode) -> Self {
-        Self { n, mode, max_wait_nanos: 0, late_nanos: 0, report: false }
+        Self { n, mode, max_wait_nanos: 0, late_nanos: 0, ahead_in_all: false, report: false }
     }
 
     #[inline]

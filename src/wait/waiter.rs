@@ -132,7 +132,9 @@ impl Place {
         if let Standing::Behind { watch_nanos } = standing {
             // A thread that is awake need not wait for those ahead to wake, if there is enough for all.
             if self.is_queued_thread
-                && ask(Request::peek(n, self.ticket.permits_ahead().saturating_add(n))).is_ok()
+                && let ahead = self.ticket.permits_ahead()
+                && ask(Request { ahead_in_all: true, ..Request::peek(n, ahead.saturating_add(n)) })
+                    .is_ok()
                 && let Ok(permit) = ask(Request::take(n))
             {
                 return self.leave_lagging(permit, late_nanos);

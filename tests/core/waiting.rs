@@ -1,7 +1,9 @@
 //! Blocking waits.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tidegate::clock::{Clock, ManualClock};
 use tidegate::*;
 
 use crate::support::*;
@@ -45,4 +47,52 @@ fn a_thread_sleeps_on_the_real_clock() {
     let start = std::time::Instant::now();
     assert!((0..4).all(|_| pacer.acquire(1).is_ok()));
     assert!(start.elapsed() >= ms(14));
+}
+
+type Action = Box<dyn FnOnce() + Send>;
+
+/// Runs an action while the front waiter sleeps. Each reading takes a nanosecond, so that a waiter
+/// behind the front times out.
+#[derive(Clone, Default)]
+struct Meanwhile {
+    time: ManualClock,
+    action: Arc<Mutex<Option<Action>>>,
+}
+
+impl Clock for Meanwhile {
+    fn now_nanos(&self) -> u64 {
+        self.time.advance(NANO);
+        self.time.now_nanos()
+    }
+
+    fn park_until(&self, deadline_nanos: u64) {
+        let action = self.action.lock().unwrap().take();
+        action.into_iter().for_each(|action| action());
+        self.time.park_until(deadline_nanos);
+    }
+}
+
+/// When a waiter for all of ten a second is served, if another asks for one half way through its wait.
+fn millis_until_served(
+    clock: &Meanwhile,
+    front: impl Limiter,
+    behind: impl Limiter + 'static,
+) -> u128 {
+    assert!(front.try_acquire(10).is_ok());
+    let time = clock.time.clone();
+    *clock.action.lock().unwrap() = Some(Box::new(move || {
+        time.advance(ms(500));
+        _ = behind.acquire_timeout(1, 100 * NANO);
+    }));
+    assert!(front.acquire(10).is_ok());
+    clock.time.now().as_millis()
+}
+
+#[test]
+fn a_thread_leaves_the_front_its_permits_in_every_combined_limit() {
+    let clock = Meanwhile::default();
+    let bucket =
+        |n| TokenBucket::builder(Quota::per_second(n)).clock(clock.clone()).build().unwrap();
+    let limits = Arc::new(Combined::new((bucket(1_000), bucket(10))));
+    assert_eq!(millis_until_served(&clock, limits.clone(), limits), 1_000);
 }
