@@ -97,6 +97,8 @@ pub trait Core {
 pub struct Venue<'a> {
     pub(crate) lines: &'a Arc<Lines>,
     pub(crate) key: u64,
+    /// A key has one line, whatever plans its waiters ask under.
+    pub(crate) plan: usize,
     pub(crate) clock: &'a dyn Clock,
     /// The longest sleep, for a limiter that can change without waking the line.
     pub(crate) recheck_nanos: u64,
@@ -104,7 +106,7 @@ pub struct Venue<'a> {
 
 impl<'a> Venue<'a> {
     pub(crate) fn new(lines: &'a Arc<Lines>, key: u64, clock: &'a dyn Clock) -> Self {
-        Self { lines, key, clock, recheck_nanos: u64::MAX }
+        Self { lines, key, plan: 0, clock, recheck_nanos: u64::MAX }
     }
 }
 

@@ -54,6 +54,7 @@ struct Line {
 #[derive(Debug)]
 struct Entry {
     waker: Waker,
+    plan: usize,
     n: u64,
     /// When it will ask again at the latest. `None` if it is sure to, and is never passed over.
     back_nanos: Option<u64>,
@@ -75,6 +76,7 @@ pub(crate) struct Ticket {
     lines: Arc<Lines>,
     key: u64,
     number: u64,
+    plan: usize,
     n: u64,
     /// The holder's latest reading of the clock.
     pub(crate) now_nanos: u64,
@@ -111,7 +113,7 @@ impl Lines {
         self.count.load(Ordering::Relaxed) == 0
     }
 
-    pub(crate) fn join(self: &Arc<Self>, key: u64, n: u64, now_nanos: u64) -> Arrival {
+    pub(crate) fn join(self: &Arc<Self>, key: u64, plan: usize, n: u64, now_nanos: u64) -> Arrival {
         let mut all = self.lock();
         let number = all.next_ticket;
         all.next_ticket += 1;
@@ -120,14 +122,22 @@ impl Lines {
         let permits_ahead = u64::try_from(line.wanted).unwrap_or(u64::MAX);
         let late_nanos =
             if now_nanos < line.lateness.until_nanos { line.lateness.nanos } else { 0 };
-        line.insert(number, n, Waker::noop());
+        line.insert(number, plan, n, Waker::noop());
         self.count.store(all.lines.len() as u64, Ordering::Relaxed);
         drop(all);
         to_wake.into_iter().for_each(Waker::wake);
         // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
         fence(Ordering::SeqCst);
-        let ticket =
-            Ticket { lines: self.clone(), key, number, n, now_nanos, lateness: None, lags: false };
+        let ticket = Ticket {
+            lines: self.clone(),
+            key,
+            number,
+            plan,
+            n,
+            now_nanos,
+            lateness: None,
+            lags: false,
+        };
         Arrival { ticket, permits_ahead, late_nanos }
     }
 
@@ -155,8 +165,8 @@ impl Lines {
 impl Line {
     /// Gives back the entry that it replaces. Dropping a waker can drop its task, and with it another
     /// ticket, so entries are dropped only after the lock.
-    fn insert(&mut self, number: u64, n: u64, waker: &Waker) -> Option<Entry> {
-        let entry = Entry { waker: waker.clone(), n, back_nanos: None, is_called: false };
+    fn insert(&mut self, number: u64, plan: usize, n: u64, waker: &Waker) -> Option<Entry> {
+        let entry = Entry { waker: waker.clone(), plan, n, back_nanos: None, is_called: false };
         let replaced = self.waiters.insert(number, entry);
         self.wanted += if replaced.is_none() { n.into() } else { 0 };
         replaced
@@ -232,7 +242,7 @@ impl Ticket {
     pub(crate) fn register(&self, waker: &Waker) -> Standing {
         let mut all = self.lines.lock();
         let line = all.lines.entry(self.key).or_default();
-        let replaced = line.insert(self.number, self.n, waker);
+        let replaced = line.insert(self.number, self.plan, self.n, waker);
         let to_wake = line.pass_over(self.now_nanos, self.number);
         let standing = match line.waiters.keys().take(2).position(|&number| number == self.number) {
             Some(0) => Standing::Front,
@@ -263,6 +273,13 @@ impl Ticket {
         let mut all = self.lines.lock();
         let ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
         ahead.fold(0, |sum, (_, entry)| entry.n.saturating_add(sum))
+    }
+
+    /// If not, what is enough under the holder's plan says nothing about theirs.
+    pub(crate) fn shares_plan_with_those_ahead(&self) -> bool {
+        let mut all = self.lines.lock();
+        let mut ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
+        ahead.all(|(_, entry)| entry.plan == self.plan)
     }
 }
 

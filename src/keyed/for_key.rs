@@ -99,7 +99,7 @@ impl<P: Deref<Target: Stored>> Core for ForKey<P> {
 
     fn venue(&self) -> Venue<'_> {
         let plans = &self.keyed.store().plans;
-        Venue::new(&plans.lines, self.hash.0, &plans.clock)
+        Venue { plan: self.plan, ..Venue::new(&plans.lines, self.hash.0, &plans.clock) }
     }
 }
 

@@ -90,7 +90,7 @@ impl Waiter {
         }
         let now = venue.clock.now_nanos();
         let Arrival { ticket, permits_ahead, late_nanos } =
-            venue.lines.join(venue.key, self.n, now);
+            venue.lines.join(venue.key, venue.plan, self.n, now);
         let since_nanos = now.saturating_sub(late_nanos);
         let mut check_nanos = now.saturating_add(2 * GRACE_NANOS);
         if permits_ahead > 0 {
@@ -132,6 +132,7 @@ impl Place {
         if let Standing::Behind { watch_nanos } = standing {
             // A thread that is awake need not wait for those ahead to wake, if there is enough for all.
             if self.is_queued_thread
+                && self.ticket.shares_plan_with_those_ahead()
                 && let ahead = self.ticket.permits_ahead()
                 && ask(Request { ahead_in_all: true, ..Request::peek(n, ahead.saturating_add(n)) })
                     .is_ok()

@@ -96,3 +96,12 @@ fn a_thread_leaves_the_front_its_permits_in_every_combined_limit() {
     let limits = Arc::new(Combined::new((bucket(1_000), bucket(10))));
     assert_eq!(millis_until_served(&clock, limits.clone(), limits), 1_000);
 }
+
+#[test]
+fn a_thread_does_not_pass_a_waiter_on_another_plan() {
+    let clock = Meanwhile::default();
+    let builder = SlidingLog::builder(Quota::per_second(10)).clock(clock.clone()).keyed::<str>();
+    let keyed = Arc::new(builder.max_keys(1).plan("pro", Quota::per_second(100)).build().unwrap());
+    let behind = keyed.key_owned("ada").plan("pro").unwrap();
+    assert_eq!(millis_until_served(&clock, keyed.key("ada"), behind), 1_000);
+}
