@@ -86,6 +86,8 @@ impl<T: Algorithm> Store<T> {
     /// Decides for a key that has no slot.
     #[inline(always)]
     fn welcome(&self, hash: KeyHash, plan: usize, request: Request) -> Result<Decision, Stale> {
+        // The key may have been evicted just now, and have spent the time that it is late by.
+        let request = Request { late_nanos: 0, ..request };
         let overflow = self.plans.get(plan).shared(hash.0);
         let first = self.plans.view(overflow, overflow.tag())?;
         let now = Instant(self.plans.clock.now_nanos());

@@ -105,3 +105,35 @@ fn a_thread_does_not_pass_a_waiter_on_another_plan() {
     let behind = keyed.key_owned("ada").plan("pro").unwrap();
     assert_eq!(millis_until_served(&clock, keyed.key("ada"), behind), 1_000);
 }
+
+/// Its timers fire 25 ms late.
+struct Oversleeping(ManualClock);
+
+impl Clock for Oversleeping {
+    fn now_nanos(&self) -> u64 {
+        self.0.now_nanos()
+    }
+
+    fn park_until(&self, deadline_nanos: u64) {
+        self.0.park_until(deadline_nanos + 25_000_000);
+    }
+}
+
+#[test]
+fn an_evicted_key_does_not_make_up_for_one_late_timer_twice() {
+    let time = ManualClock::new();
+    let builder = LeakyBucket::builder(Quota::per_second(1_000)).clock(Oversleeping(time.clone()));
+    let keyed = builder.keyed::<u64>().max_keys(1).build().unwrap();
+    let take_due = || (0..).take_while(|_| keyed.key(&0).acquire_timeout(1, NANO).is_ok()).count();
+    assert!((0..2).all(|_| keyed.key(&0).acquire(1).is_ok()));
+    let (start, mut granted) = (time.now(), 1 + take_due());
+    assert_eq!(granted, 26);
+    for round in 1..=5 {
+        time.advance(ms(1));
+        assert!((0..2).all(|other| keyed.key(&(2 * round + other)).try_acquire(1).is_ok()));
+        time.advance(ms(1));
+        granted += take_due();
+    }
+    let most = 1 + (time.now() - start + ms(25)).as_millis();
+    assert!(granted as u128 <= most, "{granted} grants, of at most {most}");
+}
