@@ -47,7 +47,7 @@ struct Place {
     /// When to make sure that the line still moves: at first, a little after this waiter's turn should
     /// have come, unless that is far off.
     check_nanos: u64,
-    /// Whether this is a thread that has slept behind others, and not yet at the front.
+    /// Whether this is a thread that was behind others when it last asked.
     is_queued_thread: bool,
 }
 
