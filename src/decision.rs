@@ -55,7 +55,7 @@ impl Permit {
 }
 
 /// A refusal. Nothing was spent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Denied {
     /// `u64::MAX` means never, so that the longer of two waits is their maximum.
     pub(crate) wait_nanos: u64,
@@ -91,6 +91,15 @@ impl Denied {
     /// If more than one refused, this is the one with the longest wait.
     pub const fn limit_index(&self) -> usize {
         self.index
+    }
+}
+
+impl fmt::Debug for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Denied")
+            .field("retry_after", &self.retry_after())
+            .field("limit_index", &self.index)
+            .finish()
     }
 }
 
