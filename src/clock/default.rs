@@ -81,8 +81,8 @@ impl Clock for DefaultClock {
     }
 }
 
-/// quanta's `raw` is this same instruction, but behind a call that cannot be inlined, which costs a
-/// tenth of a refusal.
+/// quanta's `raw` is this same instruction, but behind a call that cannot be inlined, which makes a
+/// refusal 2 to 8% slower.
 #[inline]
 fn read_tsc() -> u64 {
     #[cfg(target_arch = "x86_64")]

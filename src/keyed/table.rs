@@ -35,8 +35,9 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn slots_for(max_keys: usize) -> usize {
-        (max_keys.saturating_mul(19) / 10 / GROUP * GROUP)
-            .max(max_keys.saturating_mul(2).min(GROUP))
+        // Small tables need spare slots too: threads that race with one new key each hold one briefly.
+        let least = if max_keys <= GROUP / 2 { 2 * max_keys } else { 2 * GROUP };
+        (max_keys.saturating_mul(19) / 10 / GROUP * GROUP).max(least)
     }
 
     pub(crate) fn new(max_keys: usize, ring_len: usize) -> Result<Self, ConfigError> {
