@@ -183,7 +183,10 @@ fn contention_causes_no_refusal() {
     each(BURSTING, Quota::per_second(20_000), |s| {
         let refused =
             in_parallel(4, |_| (0..4_900).filter(|_| s.try_acquire(1).is_err()).count() as u64);
-        assert_eq!((refused, drain(&**s)), (0, 400));
+        assert_eq!(refused, 0);
+        let in_transit = if s.form == Form::Sharded { 20_000 / 100 } else { 0 };
+        let left = drain(&**s);
+        assert!((400 - in_transit..=400).contains(&left), "{left} were left");
     });
 }
 

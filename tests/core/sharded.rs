@@ -29,7 +29,7 @@ fn each_sharded(mut check: impl FnMut(&Subject)) {
     let limiter =
         TokenBucket::builder(QUOTA).clock(Costly(clock.clone())).sharded().shards(4).build();
     let limiter = std::sync::Arc::new(limiter.unwrap());
-    check(&Subject { kind: Kind::Token, clock, limiter, set_quota: None });
+    check(&Subject { kind: Kind::Token, form: Form::Sharded, clock, limiter, set_quota: None });
 }
 
 fn take_singly(s: &Subject, calls: u64) -> u64 {

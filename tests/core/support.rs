@@ -46,11 +46,14 @@ pub const PACERS: &[Kind] = &[Kind::Leaky, Kind::Smooth, Kind::Warm];
 pub const ALL: &[Kind] =
     &[Kind::Token, Kind::Leaky, Kind::Smooth, Kind::Warm, Kind::Fixed, Kind::Sliding, Kind::Log];
 
+/// Leaves a free slot for each thread that races with the one key.
+const MAX_KEYS: usize = 4;
+
 type SetQuota = Box<dyn Fn(Quota) -> Result<(), ConfigError> + Send + Sync>;
 
 pub struct Subject {
     pub kind: Kind,
-
+    pub form: Form,
     pub clock: ManualClock,
     pub limiter: Arc<dyn Limiter>,
     pub set_quota: Option<SetQuota>,
@@ -74,7 +77,7 @@ where
     Ok(match form {
         Form::Plain | Form::Sharded => (Arc::new(builder.build()?), None),
         Form::Keyed => {
-            let keyed = Arc::new(builder.keyed::<str>().max_keys(1).build()?);
+            let keyed = Arc::new(builder.keyed::<str>().max_keys(MAX_KEYS).build()?);
             (Arc::new(keyed.key_owned("ada")), None)
         }
         Form::Adjustable => {
@@ -82,7 +85,7 @@ where
             (limiter.clone(), Some(Box::new(move |quota| limiter.set_quota(quota))))
         }
         Form::KeyedAdjustable => {
-            let keyed = Arc::new(builder.adjustable().keyed::<str>().max_keys(1).build()?);
+            let keyed = Arc::new(builder.adjustable().keyed::<str>().max_keys(MAX_KEYS).build()?);
             (Arc::new(keyed.key_owned("ada")), Some(Box::new(move |quota| keyed.set_quota(quota))))
         }
     })
@@ -116,7 +119,7 @@ pub fn try_build(kind: Kind, form: Form, quota: Quota) -> Result<Subject, Config
             in_form(builder!(SlidingLog).capacity(quota.permits().clamp(128, 65_536)), form)
         }
     }?;
-    Ok(Subject { kind, clock, limiter, set_quota })
+    Ok(Subject { kind, form, clock, limiter, set_quota })
 }
 
 pub fn forms(kind: Kind) -> impl Iterator<Item = Form> {
