@@ -95,6 +95,13 @@ pub(crate) enum Standing {
     },
 }
 
+/// What the waiters before a ticket's holder still want.
+pub(crate) struct Ahead {
+    pub(crate) permits: u64,
+    /// If not, what is enough under the holder's plan says nothing about theirs.
+    pub(crate) on_same_plan: bool,
+}
+
 /// What a new waiter finds.
 pub(crate) struct Arrival {
     pub(crate) ticket: Ticket,
@@ -268,18 +275,13 @@ impl Ticket {
         }
     }
 
-    /// The permits that earlier waiters still want.
-    pub(crate) fn permits_ahead(&self) -> u64 {
+    pub(crate) fn ahead(&self) -> Ahead {
         let mut all = self.lines.lock();
-        let ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
-        ahead.fold(0, |sum, (_, entry)| entry.n.saturating_add(sum))
-    }
-
-    /// If not, what is enough under the holder's plan says nothing about theirs.
-    pub(crate) fn shares_plan_with_those_ahead(&self) -> bool {
-        let mut all = self.lines.lock();
-        let mut ahead = all.lines.entry(self.key).or_default().waiters.range(..self.number);
-        ahead.all(|(_, entry)| entry.plan == self.plan)
+        let earlier = all.lines.entry(self.key).or_default().waiters.range(..self.number);
+        earlier.fold(Ahead { permits: 0, on_same_plan: true }, |ahead, (_, entry)| Ahead {
+            permits: ahead.permits.saturating_add(entry.n),
+            on_same_plan: ahead.on_same_plan && entry.plan == self.plan,
+        })
     }
 }
 

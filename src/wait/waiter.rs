@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::decision::{Denied, Permit, nanos};
 use crate::limiter::Limiter;
-use crate::line::{Arrival, GRACE_NANOS, Lateness, Standing, Ticket};
+use crate::line::{Ahead, Arrival, GRACE_NANOS, Lateness, Standing, Ticket};
 use crate::request::Request;
 
 /// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
@@ -132,8 +132,7 @@ impl Place {
         if let Standing::Behind { watch_nanos } = standing {
             // A thread that is awake need not wait for those ahead to wake, if there is enough for all.
             if self.is_queued_thread
-                && self.ticket.shares_plan_with_those_ahead()
-                && let ahead = self.ticket.permits_ahead()
+                && let Ahead { permits: ahead, on_same_plan: true } = self.ticket.ahead()
                 && ask(Request { ahead_in_all: true, ..Request::peek(n, ahead.saturating_add(n)) })
                     .is_ok()
                 && let Ok(permit) = ask(Request::take(n))
@@ -141,7 +140,7 @@ impl Place {
                 return self.leave_lagging(permit, late_nanos);
             }
             if time_left == 0 {
-                let request = Request::peek(n, self.ticket.permits_ahead());
+                let request = Request::peek(n, self.ticket.ahead().permits);
                 let denied = limiter.decide(request).verdict.err();
                 return Step::Done(Err(denied.unwrap_or(Denied::after(1))));
             }
