@@ -35,6 +35,11 @@ impl Setting {
         Quota::per_second(self.per_second.into()).burst(self.burst.into())
     }
 
+    /// All but the same rate, with no whole number of nanoseconds between permits.
+    fn uneven_bucket(self) -> Quota {
+        Quota::new(3 * u64::from(self.per_second), Duration::new(3, 1)).burst(self.burst.into())
+    }
+
     /// The same rate, with a window that holds the burst.
     fn window(self) -> Quota {
         Quota::new(self.burst.into(), Duration::from_secs(self.burst.into()) / self.per_second)
@@ -72,6 +77,7 @@ pub const BUCKETS: &[Entry] = &[
 ];
 
 const OTHER_KINDS: &[Entry] = &[
+    ("TokenBucket, uneven interval", |at| ours(at, TokenBucket::new(at.uneven_bucket()))),
     ("Adjustable<TokenBucket>", |at| {
         ours(at, TokenBucket::builder(at.bucket()).adjustable().build().unwrap())
     }),

@@ -81,6 +81,10 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             rarely();
             return self.scale.nanos_in(ticks);
         }
+        if self.scale.is_in_nanos() {
+            return ticks;
+        }
+        rarely();
         let scaled = u128::from(ticks << (64 - FRACTION_BITS)) * u128::from(self.nanos_per_tick);
         ((scaled >> 64) as u64 + u64::from(scaled as u64 != 0)) & LONGEST_DELAY_NANOS
     }
