@@ -2,12 +2,10 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 
-use crate::algorithm::{LARGEST_LOG, rate_fits};
-use crate::builder::{Algorithm, Builder};
-use crate::decision::Denied;
+use crate::base::{Denied, Quota, grammar};
 use crate::keyed::{ForKey, Keyed};
-use crate::limiter::Limiter;
-use crate::quota::{Quota, grammar};
+use crate::limiter::{Algorithm, Builder, Limiter};
+use crate::rule::{LARGEST_LOG, rate_fits};
 
 /// Parses a quota while compiling. A panic here is the compile error.
 #[track_caller]

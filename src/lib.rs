@@ -39,42 +39,34 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, clippy::undocumented_unsafe_blocks)]
 
-mod algorithm;
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub mod attribute;
-mod builder;
+mod base;
 pub mod clock;
 mod combined;
-mod decision;
-mod error;
 #[cfg(feature = "tower")]
 pub mod http;
 mod keyed;
 mod limiter;
-mod line;
 mod live;
 #[cfg(any(doc, doctest))]
 pub mod manual;
-mod quota;
+mod queue;
 #[cfg(feature = "redis")]
 pub mod redis;
-mod request;
+mod rule;
 mod sharded;
-mod sync;
 mod wait;
 
-pub use algorithm::{
-    FixedWindow, LeakyBucket, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
-};
-pub use builder::{Algorithm, Builder};
+pub use base::{ConfigError, Denied, Permit, Quota, Status};
 pub use combined::Combined;
-pub use decision::{Denied, Permit, Status};
-pub use error::ConfigError;
 pub use keyed::{ForKey, Keyed, KeyedBuilder, WhenFull};
-pub use limiter::Limiter;
+pub use limiter::{
+    Algorithm, Builder, FixedWindow, LeakyBucket, Limiter, SlidingLog, SlidingWindow,
+    SmoothLimiter, TokenBucket,
+};
 pub use live::Adjustable;
-pub use quota::Quota;
 pub use sharded::{Shardable, Sharded, ShardedBuilder};
 #[cfg(feature = "macros")]
 #[doc = include_str!("../docs/macro.md")]

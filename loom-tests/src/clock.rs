@@ -4,15 +4,8 @@
 //! no memory. No write stays hidden for a millisecond, so a thread that sees a new time also sees what
 //! its mover did before.
 
+use crate::base::Clock;
 use crate::memory::Word;
-
-pub trait Clock: Send + Sync {
-    fn now_nanos(&self) -> u64;
-
-    fn is_cheap(&self) -> bool {
-        false
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct DefaultClock;
@@ -41,13 +34,5 @@ impl Clock for CheapClock {
 
     fn is_cheap(&self) -> bool {
         true
-    }
-}
-
-pub(crate) struct Instant(pub(crate) u64);
-
-impl Clock for Instant {
-    fn now_nanos(&self) -> u64 {
-        self.0
     }
 }

@@ -19,18 +19,20 @@ macro_rules! mount {
     )*};
 }
 
+/// The real `base`, with its `sync` replaced.
+mod base {
+    pub use crate::real_base::*;
+    pub(crate) use crate::sync;
+}
+
 mount! {
-    algorithm: "../../src/algorithm/mod.rs",
-    builder: "../../src/builder.rs",
-    combined: "../../src/combined.rs",
-    decision: "../../src/decision.rs",
-    error: "../../src/error.rs",
+    combined: "../../src/combined/mod.rs",
     keyed: "../../src/keyed/mod.rs",
-    limiter: "../../src/limiter.rs",
-    line: "../../src/line.rs",
+    limiter: "../../src/limiter/mod.rs",
     live: "../../src/live/mod.rs",
-    quota: "../../src/quota/mod.rs",
-    request: "../../src/request.rs",
+    queue: "../../src/queue/mod.rs",
+    real_base: "../../src/base/mod.rs",
+    rule: "../../src/rule/mod.rs",
     sharded: "../../src/sharded/mod.rs",
     stock: "../../src/redis/lease/stock.rs",
     waiter: "../../src/wait/waiter.rs",

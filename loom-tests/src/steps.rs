@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::clock::{Clock, DefaultClock};
-use crate::decision::Permit;
+use crate::base::{Clock, Permit, Request};
+use crate::clock::DefaultClock;
 use crate::limiter::Limiter;
 use crate::memory::{LOCAL, Local, Word};
-use crate::request::Request;
 
 /// Permits that steps keep by name, for later steps to refund.
 #[derive(Default)]

@@ -1,14 +1,14 @@
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::{Clock, DefaultClock};
-use crate::decision::nanos;
-use crate::error::{ConfigError, ensure};
+use super::DefaultClock;
+use crate::base::{Clock, ConfigError, ensure, nanos};
 
 /// A thread compares the shared reading with the real time once in this many of its readings.
 const AUDIT_EVERY: u8 = 64;

@@ -2,8 +2,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 use std::{fmt, fs};
 
-use super::Clock;
-use crate::decision::nanos;
+use crate::base::{Clock, nanos};
 
 /// The processor's counter, read through `quanta`.
 ///

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Clock;
-use crate::decision::nanos;
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::base::{Clock, nanos};
 
 /// A clock for tests, which moves only when told. It starts at zero, and clones share one time.
 ///

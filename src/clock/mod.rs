@@ -8,9 +8,6 @@
 //! | [`ManualClock`] | tests |
 //! | `TokioClock` | tests under `tokio::time::pause` (feature `tokio`) |
 
-use std::thread;
-use std::time::Duration;
-
 mod coarse;
 mod default;
 mod manual;
@@ -20,56 +17,8 @@ mod utc;
 
 #[cfg(feature = "tokio")]
 pub use self::tokio::TokioClock;
+pub use crate::base::Clock;
 pub use coarse::CoarseClock;
 pub use default::DefaultClock;
 pub use manual::ManualClock;
 pub use utc::UtcClock;
-
-/// A source of time for a limiter.
-///
-/// ```
-/// use std::time::Instant;
-/// use tidegate::{Limiter, Quota, TokenBucket, clock::Clock};
-///
-/// struct Uptime(Instant);
-///
-/// impl Clock for Uptime {
-///     fn now_nanos(&self) -> u64 {
-///         self.0.elapsed().as_nanos() as u64
-///     }
-/// }
-///
-/// let limiter = TokenBucket::builder(Quota::per_second(5)).clock(Uptime(Instant::now())).build()?;
-/// assert!(limiter.try_acquire(5).is_ok());
-/// # Ok::<(), tidegate::ConfigError>(())
-/// ```
-pub trait Clock: Send + Sync {
-    /// Nanoseconds since the clock's zero, below 2<sup>62</sup> (146 years).
-    ///
-    /// Every decision calls this, so it should neither block nor panic. A step back grants nothing
-    /// extra, but can refuse requests until the clock has caught up.
-    fn now_nanos(&self) -> u64;
-
-    /// Blocks until the clock reads `deadline_nanos`, or the thread is unparked. It may return early.
-    fn park_until(&self, deadline_nanos: u64) {
-        thread::park_timeout(Duration::from_nanos(deadline_nanos.saturating_sub(self.now_nanos())));
-    }
-
-    /// Whether a reading costs no more than a load from memory.
-    ///
-    /// A sharded token bucket then reads the clock at every grant, and so knows how long it has idled.
-    #[inline]
-    fn is_cheap(&self) -> bool {
-        false
-    }
-}
-
-/// One reading, for a step that must not read the time again.
-pub(crate) struct Instant(pub(crate) u64);
-
-impl Clock for Instant {
-    #[inline]
-    fn now_nanos(&self) -> u64 {
-        self.0
-    }
-}

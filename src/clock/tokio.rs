@@ -1,7 +1,6 @@
 use tokio::time::Instant;
 
-use super::Clock;
-use crate::decision::nanos;
+use crate::base::{Clock, nanos};
 
 /// Tokio's clock, which follows `tokio::time::pause` and `advance`. Its zero is when it was made.
 #[derive(Clone, Copy, Debug)]

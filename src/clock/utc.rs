@@ -1,7 +1,6 @@
 use std::time::UNIX_EPOCH;
 
-use super::Clock;
-use crate::decision::nanos;
+use crate::base::{Clock, nanos};
 
 /// The system's calendar clock. Its zero is midnight UTC on 1 January 1970.
 ///

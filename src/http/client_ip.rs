@@ -7,7 +7,7 @@ use http::{Extensions, HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::forwarded;
-use crate::error::{ConfigError, ensure};
+use crate::base::{ConfigError, ensure};
 
 /// The longest chain of trusted proxies that is followed.
 const MAX_HOPS: usize = 32;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::decision::{Denied, Status};
+use crate::base::{Denied, Status};
 
 /// How a request fared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

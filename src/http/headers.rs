@@ -1,8 +1,9 @@
 //! The headers that tell a client its limit.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::Entry};
+use http::header::Entry;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::decision::{Denied, Status, nanos};
+use crate::base::{Denied, Status, nanos};
 
 const SECOND: u64 = 1_000_000_000;
 /// The largest integer that a structured field can hold.

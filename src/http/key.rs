@@ -10,7 +10,7 @@ use http::request::Parts;
 
 use super::client_ip::ClientIp;
 use super::decision::{Fault, Outcome};
-use crate::error::ConfigError;
+use crate::base::ConfigError;
 
 /// The longest key that is taken from a client. Redis takes no more, and every store must agree.
 const MAX_KEY_BYTES: usize = 1024;

@@ -16,9 +16,8 @@ use super::key::Key;
 use super::refusal::{CustomRefusal, DefaultRefusal};
 use super::service::RateLimit;
 use super::source::{GlobalLimiter, KeyedLimiter, Source};
-use crate::algorithm::TokenBucket;
-use crate::error::{ConfigError, ensure};
-use crate::quota::Quota;
+use crate::base::{ConfigError, Quota, ensure};
+use crate::limiter::TokenBucket;
 
 type Read<From, To> = Option<Arc<dyn Fn(&From) -> To + Send + Sync>>;
 type Hook = dyn Fn(&Parts, &Decision<'_>) + Send + Sync;

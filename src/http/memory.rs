@@ -10,11 +10,9 @@ use http::request::Parts;
 use super::decision::Fault;
 use super::key::Key;
 use super::source::{Answer, Ask, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Source, Step};
-use crate::builder::Algorithm;
-use crate::decision::{Denied, Permit, Status};
+use crate::base::{Denied, Permit, Request, Status};
 use crate::keyed::Keyed;
-use crate::limiter::Limiter;
-use crate::request::Request;
+use crate::limiter::{Algorithm, Limiter};
 use crate::wait::Wait;
 
 struct Global<L>(Arc<L>);

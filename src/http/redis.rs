@@ -9,7 +9,7 @@ use http::request::Parts;
 use super::decision::{Fault, Outcome};
 use super::key::Key;
 use super::source::{Answer, Ask, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Source, Step};
-use crate::decision::Status;
+use crate::base::Status;
 use crate::redis::{Error, Grant, RedisLimiter};
 
 struct Remote<F> {

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::decision::{Decision, Outcome};
 use super::headers::{number, wait_in};
-use crate::decision::Denied;
+use crate::base::Denied;
 
 /// Makes a refusal with a body of type `B`. The trait is sealed.
 #[diagnostic::on_unimplemented(

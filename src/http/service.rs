@@ -16,7 +16,7 @@ use super::headers::Report;
 use super::layer::{RateLimitLayer, Settings};
 use super::refusal::{self, DefaultRefusal, Respond, Usual};
 use super::source::{Answer, Ask, BoxFuture, Receipt, Rejection, Step};
-use crate::decision::Status;
+use crate::base::Status;
 
 /// The service that a [`RateLimitLayer`] puts around `S`.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use http::request::Parts;
 
 use super::decision::Fault;
 use super::key::Key;
-use crate::decision::{Denied, Permit, Status};
+use crate::base::{Denied, Permit, Status};
 use crate::keyed::ForKey;
 
 /// A limiter that all requests share: any [`Limiter`](crate::Limiter), or a Redis limiter. The trait is sealed.

@@ -1,16 +1,14 @@
-use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::iter;
 use std::marker::PhantomData;
+use std::{fmt, iter};
 
 use super::Keyed;
 use super::store::Store;
 use super::table::Table;
-use crate::algorithm::{LARGEST_LOG, Policy, Rule};
-use crate::builder::{Algorithm, Builder};
-use crate::error::{ConfigError, ensure};
-use crate::live::{Plans, RuleId, Slots};
-use crate::quota::Quota;
+use crate::base::{ConfigError, MOST_PLANS, Quota, ensure};
+use crate::limiter::{Algorithm, Builder};
+use crate::live::{Plans, Slots};
+use crate::rule::{LARGEST_LOG, Policy, Rule};
 
 const DEFAULT_KEYS: usize = 100_000;
 const DEFAULT_BYTES: usize = 64 << 20;
@@ -108,7 +106,7 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> KeyedBuilder<T, K, S> {
         );
 
         let overflow_len = (max_keys / KEYS_PER_OVERFLOW_SLOT).clamp(1, MOST_OVERFLOW_SLOTS);
-        let most_plans = if T::LIVE { RuleId::PLANS } else { RuleId::PLANS.min(1 + named.len()) };
+        let most_plans = if T::LIVE { MOST_PLANS } else { MOST_PLANS.min(1 + named.len()) };
         let plans = Plans::new(base, most_plans, overflow_len)?;
         for (name, quota) in named {
             ensure!(plans.index_of(&name).is_none(), "there is already a plan named {name:?}");

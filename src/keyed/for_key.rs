@@ -5,11 +5,8 @@ use std::time::Duration;
 use super::Keyed;
 use super::store::Store;
 use super::table::KeyHash;
-use crate::builder::{Algorithm, Reserving};
-use crate::decision::{Denied, Permit};
-use crate::error::ConfigError;
-use crate::limiter::{Core, Limiter, Venue, describe};
-use crate::request::{Decision, Request};
+use crate::base::{ConfigError, Decision, Denied, Permit, Request};
+use crate::limiter::{Algorithm, Core, Limiter, Reserving, Venue, describe};
 
 /// One key of a [`Keyed`] limiter, as a [`Limiter`] of its own: it can be waited for, combined with
 /// others, or put on a plan.

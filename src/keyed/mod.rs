@@ -6,15 +6,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::builder::{Algorithm, Reserving};
-use crate::clock::Clock;
-use crate::decision::{Denied, Permit, Status};
-use crate::error::ConfigError;
-use crate::limiter::Core;
-use crate::live::{Adjustable, DEFAULT_PLAN, pausing};
-use crate::quota::Quota;
-use crate::request::Request;
-use crate::sync::Ordering;
+use crate::base::sync::Ordering;
+use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Denied, Permit, Quota, Request, Status};
+use crate::limiter::{Algorithm, Core, Reserving};
+use crate::live::{Adjustable, pausing};
 
 mod builder;
 mod for_key;

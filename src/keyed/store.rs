@@ -14,13 +14,11 @@ use crossbeam_utils::CachePadded;
 
 use super::WhenFull;
 use super::table::{KeyHash, Room, Table};
-use crate::algorithm::{Rule, State};
-use crate::builder::Algorithm;
-use crate::clock::{Clock, Instant};
-use crate::decision::{Denied, Permit, Status};
+use crate::base::sync::{AtomicU64, Ordering, fence, yield_now};
+use crate::base::{Clock, Decision, Denied, Instant, Permit, Request, Status};
+use crate::limiter::Algorithm;
 use crate::live::{Phase, Plans, Seals, Slot, Stale, Tag};
-use crate::request::{Decision, Request};
-use crate::sync::{AtomicU64, Ordering, fence, yield_now};
+use crate::rule::{Rule, State};
 
 /// A newcomer looks no further than its first group while this many slots there are free, so
 /// that most lookups end there.

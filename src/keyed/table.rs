@@ -7,7 +7,7 @@
 //! In each group a key has a *home* slot, where both searching and filling start. Most keys get their
 //! first home, so the processor predicts the match and reads the clock while the slot is being fetched.
 
-use crate::error::ConfigError;
+use crate::base::ConfigError;
 use crate::live::{Fingerprint, GROUP, Phase, Slot, Slots, Tag, mix, reduce};
 
 /// A key's hash, with every bit mixed, since a user's hasher may leave patterns.

@@ -2,16 +2,11 @@ use std::time::Duration;
 use std::{fmt, iter};
 
 use super::pause::pausing;
-use super::plans::{DEFAULT_PLAN, Plans};
+use super::plans::Plans;
 use super::slot::Slot;
-use crate::algorithm::LARGEST_LOG;
-use crate::builder::{Algorithm, Builder, Kind, Reserving};
-use crate::clock::Clock;
-use crate::decision::{Denied, Permit};
-use crate::error::ConfigError;
-use crate::limiter::{Core, Limiter, Venue, describe};
-use crate::quota::Quota;
-use crate::request::{Decision, Request};
+use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Denied, Permit, Quota, Request};
+use crate::limiter::{Algorithm, Builder, Core, Kind, Limiter, Reserving, Venue, describe};
+use crate::rule::LARGEST_LOG;
 
 /// A limiter whose quota can be changed, and which can be paused, while it is in use.
 ///

@@ -11,14 +11,10 @@ use super::plan::Plan;
 use super::plans::Plans;
 use super::slot::{Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
-use crate::algorithm::{Policy, Rule, State};
-use crate::builder::Algorithm;
-use crate::clock::Clock;
-use crate::decision::Permit;
-use crate::error::{ConfigError, ensure};
-use crate::quota::Quota;
-use crate::request::{Decision, Request};
-use crate::sync::{Ordering, fence, yield_now};
+use crate::base::sync::{Ordering, fence, yield_now};
+use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request, ensure};
+use crate::limiter::Algorithm;
+use crate::rule::{Policy, Rule, State};
 
 const LONGEST_NAME: usize = 128;
 

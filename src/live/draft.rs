@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::slot::{Sealed, Stale};
-use crate::algorithm::State;
+use crate::rule::State;
 
 /// A slot's state, for as long as its head stays as it was seen.
 pub(super) struct Unchanged<'a> {

@@ -13,6 +13,6 @@ pub use adjustable::Adjustable;
 
 pub(crate) use pause::pausing;
 pub(crate) use plan::reduce;
-pub(crate) use plans::{DEFAULT_PLAN, Plans};
+pub(crate) use plans::Plans;
 pub(crate) use slot::{GROUP, Seals, Slot, Slots, Stale, mix};
-pub(crate) use tag::{Fingerprint, Phase, RuleId, Tag};
+pub(crate) use tag::{Fingerprint, Phase, Tag};

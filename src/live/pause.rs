@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::clock::Clock;
-use crate::decision::{Denied, nanos};
-use crate::request::{Decision, Request};
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::base::sync::AtomicU64;
+use crate::base::sync::Ordering::Relaxed;
+use crate::base::{Clock, Decision, Denied, Request, nanos};
 
 /// A pause is forgotten this long after its end, when no late waiter can be counted from inside it.
 const MEMORY_NANOS: u64 = 1_000_000_000;

@@ -8,9 +8,9 @@ use std::array;
 
 use super::slot::{Seals, Slot, Slots};
 use super::tag::{Phase, RuleId, Tag};
-use crate::algorithm::{Options, Pack, Policy, Rule};
-use crate::error::ConfigError;
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::ConfigError;
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::rule::{Options, Pack, Policy, Rule};
 
 /// The words in the largest policy.
 const WORDS: usize = 14;

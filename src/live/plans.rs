@@ -7,14 +7,11 @@ use super::pause::Pause;
 use super::plan::Plan;
 use super::slot::{Sealed, Seals, Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
-use crate::algorithm::{Options, Policy, Rule};
-use crate::builder::{Algorithm, Builder};
-use crate::clock::Clock;
-use crate::decision::Permit;
-use crate::error::ConfigError;
-use crate::line::Lines;
-use crate::request::{Decision, Request};
-use crate::sync::{Mutex, Ordering};
+use crate::base::sync::{Mutex, Ordering};
+use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Permit, Request};
+use crate::limiter::{Algorithm, Builder};
+use crate::queue::Lines;
+use crate::rule::{Options, Policy, Rule};
 
 pub(crate) struct Plans<T: Algorithm> {
     /// Filled from the front. The first is the builder's quota.
@@ -36,8 +33,6 @@ pub(crate) struct View<'a, R: Rule> {
     pub(crate) rule: RuleId,
     pub(crate) version: u64,
 }
-
-pub(crate) const DEFAULT_PLAN: &str = "default";
 
 impl<T: Algorithm> Plans<T> {
     /// With room for `most` plans, each of which has `shared_len` slots of its own.

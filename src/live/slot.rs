@@ -9,9 +9,9 @@
 //! eviction, takes effect.
 
 use super::tag::{Phase, Tag};
-use crate::algorithm::{HEAD_MAX, State, swap};
-use crate::error::ConfigError;
-use crate::sync::{AtomicU64, Ordering, advise_huge_pages, prefetch};
+use crate::base::ConfigError;
+use crate::base::sync::{AtomicU64, Ordering, advise_huge_pages, prefetch};
+use crate::rule::{HEAD_MAX, State, swap};
 
 /// The slots in a [`Group`].
 pub(crate) const GROUP: usize = 8;

@@ -5,8 +5,6 @@
 pub(crate) struct RuleId(u64);
 
 impl RuleId {
-    pub(crate) const PLANS: usize = 1 << (RULE.bits - 1);
-
     pub(crate) fn new(plan: usize, version: u64) -> Self {
         Self(2 * plan as u64 + version % 2)
     }
@@ -66,6 +64,7 @@ const MOVES: Field = RULE.then(7);
 const TENANCY: Field = MOVES.then(4);
 const KEY: Field = TENANCY.then(40);
 const MOVING: u64 = 1 << RULE.bits;
+const _: () = assert!(2 * crate::base::MOST_PLANS <= 1 << RULE.bits);
 const _: () = assert!(KEY.shift + KEY.bits == 64 && 2 * MOVING == 1 << PHASE.bits);
 
 /// What a tag keeps of a key's hash.

@@ -7,8 +7,7 @@ use super::outage::LocalShare;
 use super::plan::{MAX_LIMITS, Plan, Site};
 use super::shared::Shared;
 use super::{Limit, Outage, RedisLimiter, Store};
-use crate::error::ensure;
-use crate::live::DEFAULT_PLAN;
+use crate::base::{DEFAULT_PLAN, ensure};
 use crate::{ConfigError, Quota};
 
 /// The settings of a [`RedisLimiter`].

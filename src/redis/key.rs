@@ -4,7 +4,7 @@
 //! caller's key `}` is written `%7D`, so that it cannot end the tag, and `%` is written `%25`.
 
 use crate::ConfigError;
-use crate::error::ensure;
+use crate::base::ensure;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_LABEL_BYTES: usize = 128;

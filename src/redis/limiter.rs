@@ -12,8 +12,7 @@ use super::outcome::Source;
 use super::rule::Verb;
 use super::shared::{Named, Shared};
 use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
-use crate::live::DEFAULT_PLAN;
-use crate::request::Request;
+use crate::base::{DEFAULT_PLAN, Request};
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
 /// A limit for each key, shared by every process that uses the same [`Store`] and name.

@@ -2,8 +2,8 @@
 
 use super::limit::{Algorithm, Limit};
 use super::plan::MAX_LIMITS;
+use crate::base::ensure;
 use crate::combined::Limits;
-use crate::error::ensure;
 use crate::{
     Adjustable, Builder, Combined, ConfigError, FixedWindow, Keyed, LeakyBucket, Limiter, Quota,
     SlidingLog, SlidingWindow, TokenBucket,

@@ -9,7 +9,7 @@ use super::key::Namespace;
 use super::limit::{Algorithm, Limit};
 use super::rule::{Answer, Rule, Verb};
 use super::{Store, Unavailable};
-use crate::error::ensure;
+use crate::base::ensure;
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
 pub(super) const MAX_LIMITS: usize = 6;

@@ -10,8 +10,7 @@
 use std::time::Duration;
 
 use super::limit::{Algorithm, Limit};
-use crate::decision::nanos;
-use crate::error::ensure;
+use crate::base::{ensure, nanos};
 use crate::{ConfigError, Permit, Quota, Status};
 
 const MAX_COUNT: u64 = 10u64.pow(15);

@@ -10,8 +10,7 @@ use super::outage::LocalShare;
 use super::plan::{Plan, Site};
 use super::wait::Queues;
 use super::{Limit, Outage, unpoisoned};
-use crate::error::ensure;
-use crate::live::RuleId;
+use crate::base::{MOST_PLANS, ensure};
 use crate::{ConfigError, Quota};
 
 pub(super) struct Shared {
@@ -77,7 +76,7 @@ impl Shared {
         if let Some(old) = plans.iter_mut().find(|old| old.name == name) {
             *old = named;
         } else {
-            ensure!(plans.len() < RuleId::PLANS, "a limiter has at most {} plans", RuleId::PLANS);
+            ensure!(plans.len() < MOST_PLANS, "a limiter has at most {MOST_PLANS} plans");
             plans.push(named);
         }
         Ok(())

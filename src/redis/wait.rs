@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::plan::Plan;
 use super::{Error, Grant, RedisLimiter, Unavailable, unpoisoned};
 use crate::Denied;
-use crate::decision::nanos;
+use crate::base::nanos;
 
 /// A waiter leaves the front this long before it is due, so that the next can reserve in time.
 const HANDOVER: Duration = Duration::from_millis(20);

@@ -12,11 +12,10 @@ use std::convert::Infallible;
 use crossbeam_utils::CachePadded;
 
 use super::shard::{LARGEST_LEASE, Lease, Shard};
-use crate::algorithm::{Leasing, Plain, State, Words};
-use crate::clock::{Clock, Instant};
-use crate::decision::{Permit, Status};
-use crate::request::{Decision, Mode, Request};
-use crate::sync::{AtomicU64, Ordering, current_core, set_shard_hint, shard_hint};
+use crate::base::sync::{AtomicU64, Ordering, current_core, set_shard_hint, shard_hint};
+use crate::base::{Clock, Decision, Instant, Mode, Permit, Request, Status};
+use crate::limiter::Plain;
+use crate::rule::{Leasing, State, Words};
 
 /// All rooms together are this part of the limit. A room that is held back while its lease is in
 /// transit is missed twice, which makes 1%.

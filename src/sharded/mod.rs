@@ -2,13 +2,12 @@
 
 use std::{fmt, thread};
 
-use crate::algorithm::{FixedWindow, Leasing, Plain, SlidingWindow, TokenBucket};
-use crate::builder::{Algorithm, Builder, Kind};
-use crate::clock::Clock;
-use crate::decision::Permit;
-use crate::error::{ConfigError, ensure};
-use crate::limiter::{Core, Limiter, Venue, describe};
-use crate::request::{Decision, Request};
+use crate::base::{Clock, ConfigError, Decision, Permit, Request, ensure};
+use crate::limiter::{
+    Algorithm, Builder, Core, FixedWindow, Kind, Limiter, Plain, SlidingWindow, TokenBucket, Venue,
+    describe,
+};
+use crate::rule::Leasing;
 
 mod leases;
 mod shard;

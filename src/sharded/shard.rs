@@ -4,8 +4,8 @@
 //! close it, a thread first *claims* it, taking the permits out. Those who find it claimed go to the
 //! shared word, so nobody waits for the claimant.
 
-use crate::algorithm::swap;
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Ordering};
+use crate::rule::swap;
 
 pub(super) const LARGEST_LEASE: u64 = 4_096;
 const PERMITS: u64 = 2 * LARGEST_LEASE - 1;

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::future::AsyncWaiter;
 use super::io::{Throttled, first_chunk, no_quota, settle, smaller_chunk};
-use crate::decision::{Denied, Permit};
+use crate::base::{Denied, Permit};
 use crate::limiter::Limiter;
 
 /// A read and a write can be waiting at once.

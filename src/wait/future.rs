@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep};
 
 use super::waiter::{Step, Waiter};
-use crate::decision::{Denied, Permit};
+use crate::base::{Denied, Permit};
 use crate::limiter::Limiter;
 
 /// A waiter that sleeps on tokio's timers.

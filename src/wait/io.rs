@@ -1,7 +1,7 @@
 use std::io::{self, Read, Write};
 
 use super::Wait;
-use crate::decision::{Denied, Permit};
+use crate::base::{Denied, Permit};
 use crate::limiter::Limiter;
 
 /// A reader or writer that pays one permit for each byte.

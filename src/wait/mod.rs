@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use crate::decision::{Denied, Permit};
+use crate::base::{Denied, Permit};
 use crate::limiter::Limiter;
 
 #[cfg(feature = "tokio")]

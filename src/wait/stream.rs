@@ -6,7 +6,7 @@ use futures_core::Stream;
 use pin_project_lite::pin_project;
 
 use super::async_io::ChunkWait;
-use crate::decision::Denied;
+use crate::base::Denied;
 use crate::limiter::Limiter;
 
 pin_project! {

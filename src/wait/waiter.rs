@@ -3,10 +3,9 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::decision::{Denied, Permit, nanos};
+use crate::base::{Denied, Permit, Request, nanos};
 use crate::limiter::Limiter;
-use crate::line::{Ahead, Arrival, GRACE_NANOS, Lateness, Standing, Ticket};
-use crate::request::Request;
+use crate::queue::{Ahead, Arrival, GRACE_NANOS, Lateness, Standing, Ticket};
 
 /// The most lateness that is made up for. After a longer stall the time is lost, so that waiters do
 /// not come out in a flood.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::algorithm::{FixedWindow, TokenBucket};
+use crate::base::Quota;
 use crate::combined::Combined;
-use crate::limiter::Limiter;
-use crate::quota::Quota;
+use crate::limiter::{FixedWindow, Limiter, TokenBucket};
 use crate::race::Race;
 use crate::steps::*;
 

@@ -1,5 +1,5 @@
-use crate::algorithm::FixedWindow;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::FixedWindow;
 use crate::race::Race;
 use crate::steps::*;
 

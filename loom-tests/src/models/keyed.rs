@@ -3,11 +3,9 @@
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use crate::algorithm::{SlidingLog, SlidingWindow, TokenBucket};
-use crate::builder::{Algorithm, Builder};
+use crate::base::Quota;
 use crate::keyed::{Keyed, WhenFull};
-use crate::limiter::Limiter;
-use crate::quota::Quota;
+use crate::limiter::{Algorithm, Builder, Limiter, SlidingLog, SlidingWindow, TokenBucket};
 use crate::race::Race;
 use crate::steps::*;
 

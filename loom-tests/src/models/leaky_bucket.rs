@@ -1,5 +1,5 @@
-use crate::algorithm::LeakyBucket;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::LeakyBucket;
 use crate::race::Race;
 use crate::steps::*;
 

@@ -1,10 +1,8 @@
 //! With 400 permits for each shard, a lease holds two. Two quick calls on a core open one.
 
-use crate::algorithm::{FixedWindow, SlidingWindow, TokenBucket};
-use crate::builder::Builder;
+use crate::base::Quota;
 use crate::clock::CheapClock;
-use crate::limiter::Limiter;
-use crate::quota::Quota;
+use crate::limiter::{Builder, FixedWindow, Limiter, SlidingWindow, TokenBucket};
 use crate::race::{Outcome, Race};
 use crate::sharded::Shardable;
 use crate::steps::*;

@@ -1,5 +1,5 @@
-use crate::algorithm::SlidingLog;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::SlidingLog;
 use crate::race::Race;
 use crate::steps::*;
 

@@ -1,5 +1,5 @@
-use crate::algorithm::SlidingWindow;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::SlidingWindow;
 use crate::race::Race;
 use crate::steps::*;
 

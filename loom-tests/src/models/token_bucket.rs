@@ -1,5 +1,5 @@
-use crate::algorithm::TokenBucket;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::TokenBucket;
 use crate::race::Race;
 use crate::steps::*;
 

@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use crate::algorithm::TokenBucket;
-use crate::limiter::Limiter;
+use crate::base::Quota;
+use crate::limiter::{Limiter, TokenBucket};
 use crate::live::Adjustable;
-use crate::quota::Quota;
 use crate::race::Race;
 use crate::steps::*;
 use crate::sync::{AtomicU64, Ordering};

@@ -1,8 +1,7 @@
 use std::time::Duration;
 
-use crate::algorithm::SmoothLimiter;
-use crate::limiter::Limiter;
-use crate::quota::Quota;
+use crate::base::Quota;
+use crate::limiter::{Limiter, SmoothLimiter};
 use crate::race::Race;
 use crate::steps::*;
 

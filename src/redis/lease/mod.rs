@@ -7,7 +7,8 @@
 mod stock;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,9 +18,8 @@ use self::stock::Stock;
 use super::plan::{Plan, Site};
 use super::rule::{Rule, Verb};
 use super::unpoisoned;
-use crate::clock::{Clock, DefaultClock};
-use crate::decision::nanos;
-use crate::error::ensure;
+use crate::base::{Clock, ensure, nanos};
+use crate::clock::DefaultClock;
 use crate::{ConfigError, Denied, Permit, Status};
 
 const MAX_BATCH: u64 = 1_000_000;

@@ -10,7 +10,7 @@
 //! **Stamp.** Redis's time at the grant, which tells a refund what window to credit. A taker may see
 //! an older batch's stamp, which can only credit less, but never a newer one's.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Ordering};
 
 const PERMIT_BITS: u32 = 20;
 pub(crate) const MOST_PERMITS: u64 = (1 << PERMIT_BITS) - 1;

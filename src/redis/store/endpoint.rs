@@ -8,7 +8,7 @@ use redis::{
 };
 
 use crate::ConfigError;
-use crate::error::ensure;
+use crate::base::ensure;
 use crate::redis::Unavailable;
 
 const MAX_URL_BYTES: usize = 8192;

@@ -16,7 +16,7 @@ use self::endpoint::Endpoint;
 use self::router::{Router, Topology};
 use super::{Unavailable, key, unpoisoned};
 use crate::ConfigError;
-use crate::error::ensure;
+use crate::base::ensure;
 
 const MAX_DEADLINE: Duration = Duration::from_secs(3600);
 

@@ -1,0 +1,156 @@
+//! What a limiter answers.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::quota::Quota;
+
+/// Marks, in `Permit::at_nanos`, a permit whose caller was willing to queue.
+pub(crate) const RESERVED: u64 = 1 << 63;
+/// Above this, `Permit::delay_nanos` is no delay, but a note of `Combined`'s.
+pub(crate) const LONGEST_DELAY_NANOS: u64 = u64::MAX >> 1;
+
+/// A grant. Ignoring it is free; keep it to refund or settle it later.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Permit {
+    pub(crate) count: u64,
+    /// The limiter's clock at the grant, which tells a refund what window it belongs to.
+    pub(crate) at_nanos: u64,
+    pub(crate) delay_nanos: u64,
+}
+
+impl Permit {
+    #[inline]
+    pub(crate) const fn new(count: u64, at_nanos: u64) -> Self {
+        Self { count, at_nanos, delay_nanos: 0 }
+    }
+
+    /// A grant that no state records, so that a refund has nothing to give back.
+    #[inline]
+    pub(crate) const fn uncounted(count: u64) -> Self {
+        Self::new(count, u64::MAX)
+    }
+
+    pub(crate) const fn is_counted(&self) -> bool {
+        self.at_nanos != u64::MAX
+    }
+
+    pub(crate) const fn granted_nanos(&self) -> u64 {
+        self.at_nanos & !RESERVED
+    }
+
+    /// How many permits were granted.
+    pub const fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// How long to wait before acting. It is zero unless the permit came from `reserve`.
+    pub const fn delay(&self) -> Duration {
+        Duration::from_nanos(if self.delay_nanos > LONGEST_DELAY_NANOS {
+            0
+        } else {
+            self.delay_nanos
+        })
+    }
+}
+
+/// A refusal. Nothing was spent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Denied {
+    /// `u64::MAX` means never, so that the longer of two waits is their maximum.
+    pub(crate) wait_nanos: u64,
+    pub(crate) index: usize,
+}
+
+impl Denied {
+    pub(crate) const NEVER: Self = Self { wait_nanos: u64::MAX, index: 0 };
+
+    #[inline]
+    pub(crate) fn after(wait_nanos: u64) -> Self {
+        Self { wait_nanos: wait_nanos.min(u64::MAX - 1), index: 0 }
+    }
+
+    /// The answer to a question that spends nothing.
+    #[inline]
+    pub(crate) fn unless_due(wait_nanos: u64, n: u64) -> Result<Permit, Self> {
+        if wait_nanos == 0 { Ok(Permit::uncounted(n)) } else { Err(Self::after(wait_nanos)) }
+    }
+
+    /// How long until the same call would pass, if nobody else takes permits meanwhile.
+    ///
+    /// `None` means never under the current quota.
+    pub const fn retry_after(&self) -> Option<Duration> {
+        match self.wait_nanos {
+            u64::MAX => None,
+            nanos => Some(Duration::from_nanos(nanos)),
+        }
+    }
+
+    /// Which of several combined limits refused, counted from zero. A single limit is number zero.
+    ///
+    /// If more than one refused, this is the one with the longest wait.
+    pub const fn limit_index(&self) -> usize {
+        self.index
+    }
+}
+
+impl fmt::Debug for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Denied")
+            .field("retry_after", &self.retry_after())
+            .field("limit_index", &self.index)
+            .finish()
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.retry_after() {
+            Some(wait) => write!(f, "rate limit exceeded; retry after {wait:?}"),
+            None => f.write_str("rate limit exceeded; the request is larger than the quota allows"),
+        }
+    }
+}
+
+impl std::error::Error for Denied {}
+
+/// How much of a limit is left at one instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub(crate) quota: Quota,
+    pub(crate) limit: u64,
+    pub(crate) remaining: u64,
+    pub(crate) reset_nanos: u64,
+}
+
+impl Status {
+    /// Stands in where nobody asked for the status.
+    pub(crate) const UNREPORTED: Self =
+        Self { quota: Quota::UNLIMITED, limit: 0, remaining: 0, reset_nanos: 0 };
+
+    /// The quota in force.
+    pub const fn quota(&self) -> Quota {
+        self.quota
+    }
+
+    /// A bucket's burst, or a window's permits.
+    pub const fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// The whole permits left. For a leaky bucket, the room left in its queue.
+    pub const fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// How long until the limiter is full again, if nobody takes permits meanwhile.
+    pub const fn reset_after(&self) -> Duration {
+        Duration::from_nanos(self.reset_nanos)
+    }
+}
+
+/// A duration in nanoseconds, saturating at 584 years.
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

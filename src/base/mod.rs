@@ -1,0 +1,22 @@
+//! The plain data that every other part speaks in, and what it takes from the platform.
+
+mod clock;
+mod decision;
+mod error;
+mod plan;
+mod quota;
+mod request;
+pub(crate) mod sync;
+
+pub use clock::Clock;
+pub use decision::{Denied, Permit, Status};
+pub use error::ConfigError;
+pub use quota::Quota;
+
+pub(crate) use clock::Instant;
+pub(crate) use decision::{LONGEST_DELAY_NANOS, RESERVED, nanos};
+pub(crate) use error::ensure;
+pub(crate) use plan::{DEFAULT_PLAN, MOST_PLANS};
+#[cfg(feature = "macros")]
+pub(crate) use quota::grammar;
+pub(crate) use request::{Decision, Mode, Request};

@@ -1,0 +1,121 @@
+//! The one question that every limiter answers, behind all of its verbs.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use super::decision::{Denied, Permit, Status, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub(crate) n: u64,
+    pub(crate) mode: Mode,
+    /// The request passes if its permits are due within this time. Windows take it as zero.
+    pub(crate) max_wait_nanos: u64,
+    /// How long ago the caller would have asked, had its timer been exact. Buckets may count the
+    /// grant from then, as they would a reservation.
+    pub(crate) late_nanos: u64,
+    /// Whether those ahead count in every limit of a `Combined`, and not only in the first.
+    pub(crate) ahead_in_all: bool,
+    /// Whether the status is wanted. A constant wherever a decision is inlined.
+    pub(crate) report: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Mode {
+    /// Spend, if the permits are there.
+    Take,
+    /// Spend, whatever is left.
+    Force,
+    /// Spend nothing: would it pass, if this many permits were taken first?
+    Peek { ahead: u64 },
+}
+
+impl Request {
+    pub(crate) const STATUS: Self = Self::peek(0, 0).reporting(true);
+
+    #[inline]
+    const fn new(n: u64, mode: Mode) -> Self {
+        Self { n, mode, max_wait_nanos: 0, late_nanos: 0, ahead_in_all: false, report: false }
+    }
+
+    #[inline]
+    pub(crate) const fn take(n: u64) -> Self {
+        Self::new(n, Mode::Take)
+    }
+
+    #[inline]
+    pub(crate) fn reserve(n: u64, max_wait: Duration) -> Self {
+        Self { max_wait_nanos: nanos(max_wait), ..Self::take(n) }
+    }
+
+    #[inline]
+    pub(crate) const fn force(n: u64) -> Self {
+        Self::new(n, Mode::Force)
+    }
+
+    #[inline]
+    pub(crate) const fn peek(n: u64, ahead: u64) -> Self {
+        Self::new(n, Mode::Peek { ahead })
+    }
+
+    #[inline]
+    pub(crate) const fn reporting(self, report: bool) -> Self {
+        Self { report, ..self }
+    }
+
+    /// Whether this is `Request::take(self.n)`.
+    #[inline]
+    pub(crate) const fn is_plain(&self) -> bool {
+        matches!(self.mode, Mode::Take)
+            && self.max_wait_nanos | self.late_nanos == 0
+            && !self.report
+    }
+
+    /// The same question, spending nothing.
+    #[inline]
+    pub(crate) const fn dry_run(self) -> Self {
+        Self { mode: Mode::Peek { ahead: self.ahead() }, ..self }
+    }
+
+    #[inline]
+    pub(crate) const fn spends(&self) -> bool {
+        !matches!(self.mode, Mode::Peek { .. })
+    }
+
+    #[inline]
+    pub(crate) const fn is_forced(&self) -> bool {
+        matches!(self.mode, Mode::Force)
+    }
+
+    #[inline]
+    pub(crate) const fn ahead(&self) -> u64 {
+        if let Mode::Peek { ahead } = self.mode { ahead } else { 0 }
+    }
+
+    /// Hands the request to a function that is not inlined.
+    ///
+    /// Passed directly, the request and the decision would have to live in memory on the fast path
+    /// too, where the compiler could no longer fold the request's constants. That halves the speed.
+    #[inline(always)]
+    pub(crate) fn aside(self, decide: impl FnOnce(Self) -> Decision) -> Decision {
+        let Decision { verdict, status } = decide(black_box(self));
+        Decision { verdict, status: if self.report { status } else { Status::UNREPORTED } }
+    }
+
+    /// For a sliding limit: the whole periods that those ahead fill, and the permits left over.
+    #[inline]
+    pub(crate) fn in_periods(&self, limit: u64) -> (u64, u64) {
+        if self.ahead() == 0 {
+            return (0, self.n.min(limit));
+        }
+        let before_last = self.ahead().saturating_add(self.n) - 1;
+        (before_last / limit, before_last % limit + 1)
+    }
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub(crate) verdict: Result<Permit, Denied>,
+    /// Meaningful only if the request asked for a report.
+    pub(crate) status: Status,
+}

@@ -1,0 +1,24 @@
+//! The verbs that every limiter has, the builder, and the six plain limiter types.
+
+mod builder;
+mod fixed_window;
+mod leaky_bucket;
+mod plain;
+mod sliding_log;
+mod sliding_window;
+mod smooth;
+mod token_bucket;
+mod verbs;
+
+pub use builder::{Algorithm, Builder};
+pub use fixed_window::FixedWindow;
+pub use leaky_bucket::LeakyBucket;
+pub use sliding_log::SlidingLog;
+pub use sliding_window::SlidingWindow;
+pub use smooth::SmoothLimiter;
+pub use token_bucket::TokenBucket;
+pub use verbs::Limiter;
+
+pub(crate) use builder::{Kind, Reserving};
+pub(crate) use plain::Plain;
+pub(crate) use verbs::{Core, Venue, describe};

@@ -1,0 +1,119 @@
+//! One rule on words of its own: what each of the six limiter types is inside.
+
+use std::sync::Arc;
+
+use super::verbs::{Core, Venue};
+use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request};
+use crate::queue::Lines;
+use crate::rule::{Options, Policy, Rule, Words};
+
+pub struct Plain<R, C> {
+    pub(crate) words: Words,
+    pub(crate) policy: Policy<R>,
+    pub(crate) clock: C,
+    lines: Arc<Lines>,
+}
+
+impl<R: Rule, C: Clock> Plain<R, C> {
+    pub(crate) fn new(quota: Quota, options: Options, clock: C) -> Result<Self, ConfigError> {
+        let options = Options { origin_nanos: clock.now_nanos(), ..options };
+        let policy = Policy::<R>::new(quota, &options)?;
+        let words = Words::new(policy.first_head(&options), policy.rule.ring_len());
+        Ok(Self { words, policy, clock, lines: Arc::default() })
+    }
+}
+
+impl<R: Rule, C: Clock> Core for Plain<R, C> {
+    #[inline(always)]
+    fn decide(&self, request: Request) -> Decision {
+        let Ok(decision) = self.policy.decide(&self.words, &self.clock, request);
+        decision
+    }
+
+    fn credit(&self, permit: &Permit, n: u64) {
+        let Ok(()) = self.policy.credit(&self.words, &self.clock, permit, n);
+    }
+
+    fn venue(&self) -> Venue<'_> {
+        Venue::new(&self.lines, 0, &self.clock)
+    }
+}
+
+/// Defines the public limiter type for a rule.
+macro_rules! limiter {
+    ($(#[$doc:meta])* $name:ident($rule:ty)) => {
+        $(#[$doc])*
+        pub struct $name<C = $crate::clock::DefaultClock>($crate::limiter::Plain<$rule, C>);
+
+        impl $name {
+            /// A limiter with the default clock and options.
+            ///
+            /// # Panics
+            /// If the quota is outside the [documented limits](crate::manual::promises#limits).
+            /// [`builder`](Self::builder) returns an error instead.
+            #[track_caller]
+            pub fn new(quota: Quota) -> Self {
+                match Self::builder(quota).build() {
+                    Ok(limiter) => limiter,
+                    Err(error) => panic!("invalid quota: {error}"),
+                }
+            }
+
+            /// Starts a limiter with a choice of clock and options, or a sharded, keyed or adjustable one.
+            pub fn builder(quota: Quota) -> $crate::limiter::Builder<Self> {
+                $crate::limiter::Builder::new(quota)
+            }
+        }
+
+        impl<C: Clock> $crate::limiter::Kind for $name<C> {
+            type Rule = $rule;
+            type Clock = C;
+            type WithClock<D: Clock> = $name<D>;
+
+            fn build(builder: $crate::limiter::Builder<Self>) -> Result<Self, ConfigError> {
+                $crate::limiter::Plain::new(builder.quota, builder.options, builder.clock).map(Self)
+            }
+        }
+
+        impl<C: Clock> $crate::limiter::Algorithm for $name<C> {}
+
+        impl<C: Clock> $crate::limiter::Limiter for $name<C> {}
+
+        impl<C: Clock> $crate::limiter::Core for $name<C> {
+            super::verbs::forward_core!(self => self.0);
+        }
+
+        impl<C: Clock> std::fmt::Debug for $name<C> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                $crate::limiter::describe(stringify!($name), self, f)
+            }
+        }
+    };
+}
+pub(crate) use limiter;
+
+/// Gives a limiter type `reserve`.
+macro_rules! reserving {
+    ($name:ident) => {
+        impl<C: Clock> $crate::limiter::Reserving for $name<C> {}
+
+        impl<C: Clock> $name<C> {
+            /// Takes `n` permits that are due within `max_wait`. Act after [`Permit::delay`].
+            ///
+            /// To cancel, [`refund`] the permit. That gives its time back if nobody has reserved since.
+            ///
+            /// [`Permit::delay`]: crate::Permit::delay
+            /// [`refund`]: crate::Limiter::refund
+            #[inline]
+            pub fn reserve(
+                &self,
+                n: u64,
+                max_wait: std::time::Duration,
+            ) -> Result<$crate::base::Permit, $crate::base::Denied> {
+                $crate::limiter::Core::decide(self, $crate::base::Request::reserve(n, max_wait))
+                    .verdict
+            }
+        }
+    };
+}
+pub(crate) use reserving;

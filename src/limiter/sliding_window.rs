@@ -1,0 +1,32 @@
+//! The public [`SlidingWindow`] and its options.
+
+use super::builder::Builder;
+use super::plain::limiter;
+use crate::base::{Clock, ConfigError, Quota};
+use crate::rule::SlidingRule;
+
+limiter! {
+    /// At most `permits` in any span of one period, at a cost that does not depend on the limit.
+    ///
+    /// It is a hard ceiling and not an estimate. The price is that a permit counts up to one
+    /// [slot](Builder::slots) longer than the period.
+    ///
+    /// ```
+    /// use tidegate::{Limiter, Quota, SlidingWindow};
+    ///
+    /// let limiter = SlidingWindow::new(Quota::per_minute(60));
+    /// assert!(limiter.try_acquire(60).is_ok());
+    /// assert!(limiter.try_acquire(1).is_err());
+    /// ```
+    SlidingWindow(SlidingRule)
+}
+
+impl<C: Clock> Builder<SlidingWindow<C>> {
+    /// Cuts the period into this many slots, from 1 to 4,000. The default is 20.
+    ///
+    /// Each takes 16 bytes. A caller that never rests gets at least `slots / (slots + 1)` of the rate.
+    pub fn slots(mut self, slots: usize) -> Self {
+        self.options.slots = slots;
+        self
+    }
+}

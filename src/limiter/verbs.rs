@@ -1,0 +1,168 @@
+//! The verbs that every limiter has.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::base::{Clock, Decision, Denied, Permit, Request, Status};
+use crate::queue::Lines;
+
+/// Decides whether requests may pass. The trait is sealed, and works as `dyn Limiter`.
+///
+/// No decision takes a lock, waits or allocates. To wait for permits, see [`Wait`](crate::Wait).
+pub trait Limiter: Core + Send + Sync {
+    /// Takes `n` permits, or none. Zero always passes, and changes nothing.
+    #[inline]
+    fn try_acquire(&self, n: u64) -> Result<Permit, Denied> {
+        self.decide(Request::take(n)).verdict
+    }
+
+    /// Like [`try_acquire`](Self::try_acquire), with the state that this very decision left.
+    fn try_acquire_with_status(&self, n: u64) -> (Result<Permit, Denied>, Status) {
+        let Decision { verdict, status } = self.decide(Request::take(n).reporting(true));
+        (verdict, status)
+    }
+
+    /// Takes as many permits as there are, up to `n`. [`Permit::count`] says how many.
+    ///
+    /// If there is none, the refusal is the one for a single permit.
+    fn try_acquire_up_to(&self, mut n: u64) -> Result<Permit, Denied> {
+        loop {
+            match self.try_acquire_with_status(n) {
+                (Err(_), status) if n > 1 => {
+                    // A leaky bucket's `remaining` is its queue, so ask whether anything would pass.
+                    self.decide(Request::peek(1, 0)).verdict?;
+                    n = status.remaining.clamp(1, n - 1);
+                }
+                (verdict, _) => return verdict,
+            }
+        }
+    }
+
+    /// Takes `n` permits whether or not they are there, for work that is already done.
+    ///
+    /// A bucket goes into debt, and refuses until it is paid. In a window the charge counts like any
+    /// other permit, and expires with them.
+    fn charge(&self, n: u64) -> Permit {
+        self.decide(Request::force(n)).verdict.unwrap_or(Permit::uncounted(n))
+    }
+
+    /// How much is left. Reading it spends nothing.
+    fn status(&self) -> Status {
+        self.decide(Request::STATUS).status
+    }
+
+    /// Gives a permit back, for work that was not done.
+    ///
+    /// Nothing is credited if the permit no longer counts in its window, or if it was a place in a
+    /// queue and others have since queued behind it.
+    fn refund(&self, permit: Permit) {
+        self.settle(permit, 0);
+    }
+
+    /// Corrects an estimate: refunds what `permit` took above `actual`, or charges what it lacks.
+    fn settle(&self, permit: Permit, actual: u64) {
+        if actual < permit.count {
+            self.credit(&permit, permit.count - actual);
+            self.wake();
+        } else {
+            self.charge(actual - permit.count);
+        }
+    }
+}
+
+/// What a limiter has to supply. Being unnameable, it also seals [`Limiter`].
+pub trait Core {
+    #[doc(hidden)]
+    fn decide(&self, request: Request) -> Decision;
+
+    /// Gives back `n` of `permit`. It is lock-free.
+    #[doc(hidden)]
+    fn credit(&self, permit: &Permit, n: u64);
+
+    /// Has the front waiter ask again.
+    #[doc(hidden)]
+    fn wake(&self) {
+        let Venue { lines, key, .. } = self.venue();
+        lines.wake(key);
+    }
+
+    #[doc(hidden)]
+    fn venue(&self) -> Venue<'_>;
+}
+
+/// Where callers wait for a limiter.
+#[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
+pub struct Venue<'a> {
+    pub(crate) lines: &'a Arc<Lines>,
+    pub(crate) key: u64,
+    /// A key has one line, whatever plans its waiters ask under.
+    pub(crate) plan: usize,
+    pub(crate) clock: &'a dyn Clock,
+    /// The longest sleep, for a limiter that can change without waking the line.
+    pub(crate) recheck_nanos: u64,
+}
+
+impl<'a> Venue<'a> {
+    pub(crate) fn new(lines: &'a Arc<Lines>, key: u64, clock: &'a dyn Clock) -> Self {
+        Self { lines, key, plan: 0, clock, recheck_nanos: u64::MAX }
+    }
+}
+
+/// Implements [`Core`] by way of another limiter.
+macro_rules! forward_core {
+    ($self:ident => $inner:expr) => {
+        #[inline(always)]
+        fn decide(&$self, request: $crate::base::Request) -> $crate::base::Decision {
+            $inner.decide(request)
+        }
+
+        fn credit(&$self, permit: &$crate::base::Permit, n: u64) {
+            $inner.credit(permit, n);
+        }
+
+        fn wake(&$self) {
+            $inner.wake();
+        }
+
+        fn venue(&$self) -> $crate::limiter::Venue<'_> {
+            $inner.venue()
+        }
+    };
+}
+pub(crate) use forward_core;
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<L: Limiter + ?Sized> Core for $pointer {
+            forward_core!(self => (**self));
+        }
+
+        impl<L: Limiter + ?Sized> Limiter for $pointer {
+            /// Behind `dyn`, this reaches the copy that was compiled for this one verb.
+            #[inline]
+            fn try_acquire(&self, n: u64) -> Result<Permit, Denied> {
+                (**self).try_acquire(n)
+            }
+        }
+    )*};
+}
+pointers!(&L, Box<L>, Arc<L>);
+
+/// The `Debug` form of every limiter.
+pub(crate) fn describe(
+    name: &str,
+    limiter: &dyn Limiter,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let status = limiter.status();
+    f.debug_struct(name)
+        .field("quota", &status.quota)
+        .field("remaining", &status.remaining)
+        .finish()
+}
+
+impl fmt::Debug for dyn Limiter + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe("Limiter", self, f)
+    }
+}

@@ -1,0 +1,163 @@
+//! The fixed window.
+//!
+//! **Model.** The head is `window * stride + count`. A new window begins above every value of the old
+//! one, so there is nothing to reset: the first grant in it jumps the head forward, in the same swap
+//! that counts the grant.
+//!
+//! **Invariant.** The head's window never falls, and only a forced charge takes `count` past the limit.
+//!
+//! **Rounding.** None. Windows are whole nanoseconds.
+//!
+//! **Overflow.** `count` stops at `stride - 1`. The windows last 100 years from `build`, or at least
+//! 14 at the highest rate, and the last one never ends.
+
+use super::pack::pack_fields;
+use super::policy::YEAR;
+use super::scale::{check_rate, rarely};
+use super::state::{HEAD_MAX, State};
+use super::traits::{Gauge, Leasing, Options, Outcome, Rule};
+use crate::base::sync::Backoff;
+use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub struct FixedRule {
+    limit: u64,
+    stride: u64,
+    /// `2^64 / stride`, rounded down, in place of a division.
+    reciprocal: u64,
+    period_nanos: u64,
+    /// When window 0 ends. It is the one that `build` fell in.
+    first_turn_nanos: u64,
+    last_window: u64,
+}
+
+pack_fields!(impl for FixedRule {
+    limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window
+});
+
+impl FixedRule {
+    fn window_at(&self, nanos: u64) -> u64 {
+        let since = nanos.saturating_add(self.period_nanos).saturating_sub(self.first_turn_nanos);
+        (since / self.period_nanos).min(self.last_window)
+    }
+
+    #[inline]
+    fn end_of(&self, window: u64) -> u64 {
+        window.saturating_mul(self.period_nanos).saturating_add(self.first_turn_nanos)
+    }
+
+    /// The window to count in, and its count. If the clock is behind the head, it is the head's.
+    ///
+    /// Until the window turns, all but one comparison is worked out while the clock is still being read.
+    #[inline]
+    fn locate(&self, head: u64, now_nanos: u64) -> (u64, u64) {
+        let estimate = ((u128::from(head) * u128::from(self.reciprocal)) >> 64) as u64;
+        let window = estimate + u64::from(head - estimate * self.stride >= self.stride);
+        if now_nanos >= self.end_of(window) {
+            rarely();
+            let current = self.window_at(now_nanos);
+            if current > window {
+                return (current, 0);
+            }
+        }
+        (window, head - window * self.stride)
+    }
+}
+
+impl Rule for FixedRule {
+    fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
+        check_rate(quota)?;
+        let (limit, period_nanos) = (quota.permits(), nanos(quota.period()));
+        ensure!(limit <= 1 << 60, "a window can hold at most 2^60 permits, not {limit}");
+        let stride = (HEAD_MAX / (nanos(100 * YEAR) / period_nanos + 2)).max(limit + 1);
+        let last_window = HEAD_MAX / stride - 1;
+        ensure!(
+            last_window > nanos(10 * YEAR) / period_nanos,
+            "ten years of {limit} permits in {:?} do not fit; use a longer period",
+            quota.period()
+        );
+        let offset = (options.offset.as_nanos() % u128::from(period_nanos)) as u64;
+        let elapsed = (options.origin_nanos % period_nanos + period_nanos - offset) % period_nanos;
+        let first_turn_nanos = options.origin_nanos.saturating_add(period_nanos - elapsed);
+        let reciprocal = u64::MAX / stride;
+        Ok(Self { limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window })
+    }
+
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    #[inline(always)]
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let backoff = Backoff::new();
+        loop {
+            let head = state.head()?;
+            let now_nanos = clock.now_nanos();
+            let (window, count) = self.locate(head, now_nanos);
+            let until_end = |window| self.end_of(window).saturating_sub(now_nanos);
+            let gauge = |count| Gauge {
+                remaining: self.limit.saturating_sub(count),
+                reset_nanos: if count > 0 { until_end(window) } else { 0 },
+            };
+            let wanted = request.n.saturating_add(request.ahead());
+            let left = self.limit.saturating_sub(count);
+            if wanted > left && !request.is_forced() {
+                let filled = if request.ahead() > 0 { (wanted - left - 1) / self.limit } else { 0 };
+                let denied = Denied::after(until_end(window.saturating_add(filled)));
+                return Ok((Err(denied), gauge(count)));
+            }
+            if !request.spends() {
+                return Ok((Ok(Permit::uncounted(request.n)), gauge(count)));
+            }
+            let n = if request.is_forced() {
+                request.n.min(self.stride - 1 - count)
+            } else {
+                request.n
+            };
+            if state.swap_head(head, window * self.stride + count + n) {
+                let start = self.end_of(window).saturating_sub(self.period_nanos);
+                return Ok((Ok(Permit::new(n, now_nanos.max(start))), gauge(count + n)));
+            }
+            backoff.spin();
+        }
+    }
+
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        _: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        loop {
+            let head = state.head()?;
+            let (window, count) = self.locate(head, permit.at_nanos);
+            let turned = window != self.window_at(permit.at_nanos);
+            if turned || state.swap_head(head, head - n.min(count)) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The permit's window may have ended, although the new rule's window for that time has not.
+    fn outlives_change(_: &Permit) -> bool {
+        false
+    }
+
+    fn convert<S: State>(&self, old: &Self, _: &S, head: u64, now: u64) -> Result<u64, S::Stale> {
+        let (window, count) = old.locate(head, now);
+        let now = now.max(old.end_of(window).saturating_sub(old.period_nanos));
+        Ok(self.window_at(now) * self.stride + count.min(self.stride - 1))
+    }
+}
+
+impl Leasing for FixedRule {
+    fn lease_mark(&self, at_nanos: u64) -> u64 {
+        self.end_of(self.window_at(at_nanos)) - 1
+    }
+}

@@ -1,0 +1,274 @@
+//! The arithmetic of the token bucket, the leaky bucket and the smooth limiter without warm-up.
+//!
+//! **Model.** The head is the *level*: the tick at which everything granted so far is paid for. At
+//! 10 per second, three permits taken at 0 ms leave a level of 300 ms. A request starts at the level,
+//! or now if that is later, and raises it by its cost. The three differ in when it is due:
+//!
+//! | | due when | `slack` | `queue` |
+//! |---|---|---|---|
+//! | token bucket | its own end is within `slack` of now | the burst | any |
+//! | leaky bucket | its start is now | none | the burst |
+//! | smooth | its start is within `slack` of now | one second | any |
+//!
+//! **Invariant.** Only a credit lowers the level, and the level alone says what may pass.
+//!
+//! **Rounding.** Now is rounded down to a tick and waits are rounded up. A tick is at most 1 ns,
+//! unless the burst takes over 18 years to earn; then it grows, up to 500 ns.
+//!
+//! **Overflow.** See `Scale`. A level that would pass the end of the word stays there.
+
+use super::pack::pack_fields;
+use super::scale::{self, Scale, rarely};
+use super::state::{HEAD_MAX, State};
+use super::traits::{Gauge, Outcome};
+use crate::base::sync::Backoff;
+use crate::base::{
+    Clock, ConfigError, Denied, LONGEST_DELAY_NANOS, Mode, Permit, Quota, RESERVED, Request, ensure,
+};
+
+/// The most ticks in a burst: half of what the word has to spare.
+const LARGEST_BURST: u64 = 1 << 60;
+/// The longest tick for which a wait is still right to within 1 µs.
+const LONGEST_TICK_NANOS: u64 = 500;
+/// The bits after the point in `nanos_per_tick`.
+const FRACTION_BITS: u32 = 53;
+
+/// With `PAYS_FIRST`, a request waits for its own cost; without, the next one does.
+#[derive(Clone, Copy, Debug)]
+pub struct Meter<const PAYS_FIRST: bool> {
+    pub(crate) scale: Scale,
+    /// Rounded up. It spares a refusal the division in `Scale::nanos_in`.
+    nanos_per_tick: u64,
+    /// The ticks that may be unpaid without a wait.
+    pub(crate) slack: u64,
+    /// The longest wait, in ticks, that a reservation is given.
+    pub(crate) queue: u64,
+    /// The unpaid ticks at which `Status` shows nothing remaining.
+    pub(crate) size: u64,
+}
+
+pack_fields!(impl[const P: bool] for Meter<P> { scale, nanos_per_tick, slack, queue, size });
+
+impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
+    /// A meter that lets `burst` permits go unpaid, and queues without end.
+    pub(crate) fn new(quota: Quota, burst: u64, origin_nanos: u64) -> Result<Self, ConfigError> {
+        scale::check_rate(quota)?;
+        let interval_nanos = scale::interval_nanos(quota);
+        let cost = interval_nanos.min(LARGEST_BURST / burst.max(1));
+        let coarsest = interval_nanos.div_ceil(LONGEST_TICK_NANOS);
+        ensure!(
+            cost >= coarsest,
+            "a burst of {burst} is too large for {} permits in {:?}; the most is {}",
+            quota.permits(),
+            quota.period(),
+            LARGEST_BURST / coarsest
+        );
+        let scale = Scale::new(quota, cost, origin_nanos)?;
+        let one = 1_u128 << (FRACTION_BITS + scale::FRACTION_BITS);
+        let nanos_per_tick = one.div_ceil(scale.ticks_per_nano.into()) as u64;
+        Ok(Self { scale, nanos_per_tick, slack: burst * cost, queue: u64::MAX, size: burst * cost })
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.size / self.scale.cost
+    }
+
+    #[inline]
+    fn nanos_in(&self, ticks: u64) -> u64 {
+        if ticks >= 1 << FRACTION_BITS {
+            rarely();
+            return self.scale.nanos_in(ticks);
+        }
+        if self.scale.is_in_nanos() {
+            return ticks;
+        }
+        rarely();
+        let scaled = u128::from(ticks << (64 - FRACTION_BITS)) * u128::from(self.nanos_per_tick);
+        ((scaled >> 64) as u64 + u64::from(scaled as u64 != 0)) & LONGEST_DELAY_NANOS
+    }
+
+    /// The level after `n` more permits.
+    #[inline]
+    pub(crate) fn raise(&self, level: u64, n: u64) -> u64 {
+        let raised = u128::from(n) * u128::from(self.scale.cost) + u128::from(level);
+        if raised > HEAD_MAX.into() {
+            rarely();
+            return HEAD_MAX;
+        }
+        raised as u64
+    }
+
+    #[inline]
+    fn gauge(&self, level: u64, now: u64, request: &Request) -> Gauge {
+        if !request.report {
+            return Gauge::default();
+        }
+        let unpaid = level.saturating_sub(now);
+        let remaining = self.size.saturating_sub(unpaid) / self.scale.cost;
+        Gauge { remaining, reset_nanos: self.nanos_in(unpaid) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let backoff = Backoff::new();
+        let patience = self.scale.ticks_in(request.max_wait_nanos).min(self.queue);
+        let fits_burst = PAYS_FIRST && !request.is_forced();
+        let cost = if fits_burst { request.n * self.scale.cost } else { self.raise(0, request.n) };
+        loop {
+            let level = state.head()?;
+            let now_nanos = clock.now_nanos();
+            let now = self.scale.tick_at(now_nanos);
+            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
+            // An idle level gives no wait whether or not it is brought up to now. Leaving that out
+            // lets a refusal be worked out while the clock is still being read.
+            let (held_back, mut start) = (state.held_back(), level);
+            if held_back > 0 || request.ahead() > 0 || request.is_forced() {
+                rarely();
+                start = self.raise(level.max(self.raise(asked, held_back)), request.ahead());
+            }
+            let paid = if PAYS_FIRST { start + cost } else { start };
+            let wait = paid.saturating_sub(self.slack + now);
+            if wait > patience && !request.is_forced() {
+                let denied = Denied::after(self.nanos_in(wait - patience));
+                return Ok((Err(denied), self.gauge(level, now, &request)));
+            }
+            let end = start.max(asked) + cost;
+            // A grant with no wait ends within a burst of now, which `Scale` leaves room for.
+            let end = if fits_burst && patience == 0 { end } else { end.min(HEAD_MAX) };
+            if !request.spends() || state.swap_head(level, end) {
+                let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
+                let permit = permit(&request, now_nanos, wait_nanos);
+                return Ok((
+                    Ok(permit),
+                    self.gauge(if request.spends() { end } else { level }, now, &request),
+                ));
+            }
+            backoff.spin();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn idle_after(&self, level: u64, now_nanos: u64) -> u64 {
+        let now = self.scale.tick_at(now_nanos);
+        if level > now { self.nanos_in(level - now) } else { 0 }
+    }
+
+    /// Whether the permit is a turn in a queue, which others may stand behind.
+    pub(crate) fn has_turn(permit: &Permit) -> bool {
+        !PAYS_FIRST || permit.at_nanos & RESERVED != 0
+    }
+
+    pub(crate) fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        loop {
+            let level = state.head()?;
+            let next_due = level.saturating_sub(self.slack);
+            let own_cost = if PAYS_FIRST { 0 } else { self.raise(0, permit.count) };
+            let allowed = !Self::has_turn(permit)
+                || is_last(&self.scale, permit, next_due.saturating_sub(own_cost))
+                || next_due <= self.scale.tick_at(clock.now_nanos());
+            if !allowed || state.swap_head(level, level.saturating_sub(self.raise(0, n))) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Keeps as permits what fits both bursts, and the rest as a wait.
+    pub(crate) fn convert(&self, old: &Self, level: u64, now_nanos: u64) -> u64 {
+        let unpaid = level.saturating_sub(old.scale.tick_at(now_nanos));
+        if unpaid == 0 {
+            return 0;
+        }
+        let kept = unpaid.min(old.slack).min(old.scale.same_permits(&self.scale, self.slack));
+        let (rest, debt) = (unpaid - kept, unpaid.saturating_sub(old.slack));
+        let mut wait = self.scale.carry_wait(&old.scale, rest, debt);
+        if !PAYS_FIRST {
+            // The smooth limiter stores a second's permits, however short the quota's period is.
+            wait = wait.max(self.scale.same_time(&old.scale, rest).min(self.slack));
+        }
+        let level = self.scale.tick_at(now_nanos) + self.scale.same_permits(&old.scale, kept);
+        level.saturating_add(wait).min(HEAD_MAX)
+    }
+}
+
+/// The permit for a request that is due in `wait_nanos`.
+#[inline]
+pub(crate) fn permit(request: &Request, now_nanos: u64, wait_nanos: u64) -> Permit {
+    let delay_nanos = wait_nanos.min(request.max_wait_nanos).min(LONGEST_DELAY_NANOS);
+    let at_nanos = match request.mode {
+        Mode::Take if request.max_wait_nanos == 0 => now_nanos,
+        Mode::Take => now_nanos | RESERVED,
+        Mode::Force => now_nanos.saturating_add(wait_nanos).min(RESERVED - 1),
+        Mode::Peek { .. } => u64::MAX,
+    };
+    Permit { count: request.n, at_nanos, delay_nanos }
+}
+
+/// Whether nobody was queued after `permit`, given when the last caller of its size would be due.
+///
+/// Crediting a permit with others behind it would hand their turns out again. Any later caller adds
+/// a whole permit's cost, so half of one absorbs rounding.
+pub(crate) fn is_last(scale: &Scale, permit: &Permit, last_due: u64) -> bool {
+    let due_nanos = permit.granted_nanos().saturating_add(permit.delay_nanos);
+    last_due <= scale.tick_at(due_nanos) + scale.cost / 2
+}
+
+/// Implements the parts of `Rule` that a newtype around a [`Meter`] takes from it unchanged.
+macro_rules! metered {
+    ($meter:ty) => {
+        /// Under another rate, the level no longer says who is last in the queue.
+        fn outlives_change(permit: &$crate::base::Permit) -> bool {
+            !<$meter>::has_turn(permit)
+        }
+
+        fn limit(&self) -> u64 {
+            self.0.limit()
+        }
+
+        #[inline(always)]
+        fn decide<S: State>(
+            &self,
+            state: &S,
+            clock: &impl Clock,
+            request: $crate::base::Request,
+        ) -> Result<super::traits::Outcome, S::Stale> {
+            self.0.decide(state, clock, request)
+        }
+
+        #[inline(always)]
+        fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+            Ok(self.0.idle_after(state.head()?, now_nanos))
+        }
+
+        fn credit<S: State>(
+            &self,
+            state: &S,
+            clock: &impl Clock,
+            permit: &$crate::base::Permit,
+            n: u64,
+        ) -> Result<(), S::Stale> {
+            self.0.credit(state, clock, permit, n)
+        }
+
+        fn convert<S: State>(
+            &self,
+            old: &Self,
+            _: &S,
+            head: u64,
+            now: u64,
+        ) -> Result<u64, S::Stale> {
+            Ok(self.0.convert(&old.0, head, now))
+        }
+    };
+}
+pub(crate) use metered;

@@ -1,0 +1,59 @@
+//! Rules as rows of numbers, so that a live limiter can keep one in atomic words.
+
+use std::time::Duration;
+
+use crate::base::{Quota, nanos};
+
+pub trait Pack: Copy {
+    fn pack(self, put: &mut impl FnMut(u64));
+
+    /// Must not panic, since a reader may unpack a torn row before it learns to discard it.
+    fn unpack(take: &mut impl FnMut() -> u64) -> Self;
+}
+
+/// Implements [`Pack`] for a struct, field by field.
+macro_rules! pack_fields {
+    (impl $([$($generics:tt)*])? for $type:ty { $($field:tt),* }) => {
+        impl $(<$($generics)*>)? $crate::rule::Pack for $type {
+            fn pack(self, put: &mut impl FnMut(u64)) {
+                $(self.$field.pack(put);)*
+            }
+
+            #[inline]
+            fn unpack(take: &mut impl FnMut() -> u64) -> Self {
+                Self { $($field: $crate::rule::Pack::unpack(take)),* }
+            }
+        }
+    };
+}
+pub(crate) use pack_fields;
+
+impl Pack for u64 {
+    fn pack(self, put: &mut impl FnMut(u64)) {
+        put(self);
+    }
+
+    #[inline]
+    fn unpack(take: &mut impl FnMut() -> u64) -> Self {
+        take()
+    }
+}
+
+impl Pack for Quota {
+    fn pack(self, put: &mut impl FnMut(u64)) {
+        put(self.permits());
+        put(self.burst_size());
+        // No limiter accepts a zero period, so zero is free to mean unlimited.
+        put(if self.is_unlimited() { 0 } else { nanos(self.period()) });
+    }
+
+    #[inline]
+    fn unpack(take: &mut impl FnMut() -> u64) -> Self {
+        match (take(), take(), take()) {
+            (_, _, 0) => Self::UNLIMITED,
+            (permits, burst, period) => {
+                Self::new(permits, Duration::from_nanos(period)).burst(burst)
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The sliding log.
+//!
+//! **Model.** A ring holds one *stamp* for each permit: the time of its grant. With a limit of 5, a
+//! request for 2 passes if the fourth newest stamp is a period old.
+//!
+//! **Words.** The head is `refunds | lap | position`, where the next stamp goes. A grant writes its
+//! stamps there first, and then moves the head past them. The ring is twice the capacity, so stamps
+//! that were written and never committed are out of sight. Nobody waits for anybody's stamp.
+//!
+//! **Invariant.** Stamps only rise, and each is at least the time of its grant. Racing grants write
+//! to the same place, so a permit can carry the slightly later time of a thread that it beat.
+//!
+//! **Rounding.** None. A stamp is the time in nanoseconds plus one, and zero means unused.
+//!
+//! **Overflow.** Laps and refunds wrap, after 8 and 4 million. They only keep a head from recurring.
+
+use super::pack::pack_fields;
+use super::state::{HEAD_MAX, State};
+use super::traits::{Gauge, Options, Outcome, Rule, last_where};
+use crate::base::sync::Backoff;
+use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+
+pub(crate) const MOST_PERMITS: u64 = 1 << 16;
+const ONE_LAP: u64 = 1 << 18;
+const ONE_REFUND: u64 = 1 << 41;
+const _: () = assert!(2 * MOST_PERMITS <= ONE_LAP);
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogRule {
+    limit: u64,
+    period_nanos: u64,
+    ring_len: u64,
+}
+
+pack_fields!(impl for LogRule { limit, period_nanos, ring_len });
+
+impl LogRule {
+    /// The position `n` after `position`, where `n` is at most the ring's length.
+    #[inline]
+    fn forward(&self, position: u64, n: u64) -> u64 {
+        let sum = position + n;
+        if sum < self.ring_len { sum } else { sum - self.ring_len }
+    }
+
+    /// The position of the `back`th newest stamp, counted from 1.
+    #[inline]
+    fn behind(&self, head: u64, back: u64) -> u64 {
+        self.forward(head % ONE_LAP, self.ring_len - back)
+    }
+
+    #[inline]
+    fn stamp<S: State>(&self, state: &S, head: u64, back: u64) -> Result<u64, S::Stale> {
+        state.ring(self.behind(head, back) as usize)
+    }
+
+    /// How much longer a stamp counts.
+    #[inline]
+    fn time_left(&self, stamp: u64, now_nanos: u64) -> u64 {
+        let expiry = if stamp == 0 { 0 } else { (stamp - 1).saturating_add(self.period_nanos) };
+        expiry.saturating_sub(now_nanos)
+    }
+
+    #[inline]
+    fn advanced(&self, head: u64, n: u64) -> u64 {
+        if head % ONE_LAP + n < self.ring_len {
+            return head + n;
+        }
+        (head - head % ONE_REFUND) | ((head + ONE_LAP + n - self.ring_len) % ONE_REFUND)
+    }
+
+    fn gauge<S: State>(&self, state: &S, head: u64, now_nanos: u64) -> Result<Gauge, S::Stale> {
+        let time_left = |back| Ok(self.time_left(self.stamp(state, head, back)?, now_nanos));
+        let counting = last_where(self.limit, |back| Ok(time_left(back)? > 0))?;
+        Ok(Gauge { remaining: self.limit - counting, reset_nanos: time_left(1)? })
+    }
+
+    /// Raises `n` stamps at the head to `stamp`. False if the head moved first.
+    #[inline]
+    fn write<S: State>(&self, state: &S, head: u64, n: u64, stamp: u64) -> Result<bool, S::Stale> {
+        for offset in 0..n {
+            let position = self.forward(head % ONE_LAP, offset) as usize;
+            loop {
+                let old = state.ring(position)?;
+                if old >= stamp {
+                    break;
+                }
+                // Without this, a thread that slept before it read the clock would put its late time
+                // on somebody's old permit.
+                if state.head()? != head {
+                    return Ok(false);
+                }
+                if state.swap_ring(position, old, stamp) {
+                    break;
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Rule for LogRule {
+    fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
+        let limit = quota.permits();
+        let capacity = options.capacity.unwrap_or(limit);
+        ensure!(
+            limit.max(capacity) <= MOST_PERMITS,
+            "a SlidingLog can hold at most 65,536 permits, not {}; use a SlidingWindow",
+            limit.max(capacity)
+        );
+        ensure!(
+            limit <= capacity,
+            "this SlidingLog has room for {capacity} permits, not {limit}; \
+             build it with a larger `capacity`, or use a SlidingWindow"
+        );
+        Ok(Self { limit, period_nanos: nanos(quota.period()), ring_len: 2 * capacity })
+    }
+
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    fn ring_len(&self) -> usize {
+        self.ring_len as usize
+    }
+
+    #[inline(always)]
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let backoff = Backoff::new();
+        let (periods, wanted) = request.in_periods(self.limit);
+        loop {
+            let head = state.head()?;
+            let now_nanos = clock.now_nanos();
+            let displaced = self.stamp(state, head, self.limit + 1 - wanted.max(1))?;
+            let wait = self.time_left(displaced, now_nanos);
+            let wait = wait.saturating_add(periods.saturating_mul(self.period_nanos));
+            let gauge =
+                if request.report { self.gauge(state, head, now_nanos)? } else { Gauge::default() };
+            if !request.spends() || wait > 0 && !request.is_forced() {
+                // If the head moved, later grants may have overwritten the stamps just read.
+                if state.head()? == head {
+                    return Ok((Denied::unless_due(wait, request.n), gauge));
+                }
+                continue;
+            }
+            let n = request.n.min(self.ring_len / 2);
+            // Keeps the stamps in order when the clock steps back.
+            let stamp = self.stamp(state, head, 1)?.max(now_nanos.saturating_add(1));
+            if self.write(state, head, n, stamp)? && state.swap_head(head, self.advanced(head, n)) {
+                let remaining = gauge.remaining.saturating_sub(n);
+                let gauge = Gauge { remaining, reset_nanos: self.time_left(stamp, now_nanos) };
+                return Ok((Ok(Permit::new(n, stamp - 1)), gauge));
+            }
+            backoff.spin();
+        }
+    }
+
+    /// Copies the newer stamps down over the permit's, and then moves the head back. Each copy only
+    /// raises a stamp, so it can stop at any step.
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        let stamp = permit.at_nanos + 1;
+        let expired = || self.time_left(stamp, clock.now_nanos()) == 0;
+        'search: loop {
+            let first = state.head()?;
+            let mut back = 0;
+            while back < self.ring_len && self.stamp(state, first, back + 1)? >= stamp {
+                back += 1;
+            }
+            let n = n.min(back);
+            if n == 0 || expired() {
+                return Ok(());
+            }
+            let mut position = self.behind(first, back);
+            loop {
+                let source = self.forward(position, n);
+                let (head, old) = (state.head()?, state.ring(position as usize)?);
+                let newer = state.ring(source as usize)?;
+                // New grants only lengthen the walk, but another refund moves the stamps.
+                if state.head()? / ONE_REFUND != first / ONE_REFUND {
+                    continue 'search;
+                }
+                if expired() {
+                    return Ok(());
+                }
+                if source == head % ONE_LAP {
+                    if state.swap_head(head, (head - source + position + ONE_REFUND) & HEAD_MAX) {
+                        return Ok(());
+                    }
+                } else if old >= newer || state.swap_ring(position as usize, old, newer) {
+                    position = self.forward(position, 1);
+                }
+            }
+        }
+    }
+
+    /// The stamps do not depend on the quota.
+    fn convert<S: State>(&self, _: &Self, _: &S, head: u64, _: u64) -> Result<u64, S::Stale> {
+        Ok(head)
+    }
+
+    #[inline]
+    fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+        Ok(self.time_left(self.stamp(state, state.head()?, 1)?, now_nanos))
+    }
+}

@@ -1,0 +1,333 @@
+//! The sliding window.
+//!
+//! **Model.** Time is cut into slots, and a permit counts until one period after its slot ends. Each
+//! slot with traffic gets an *entry* in a ring: when the slot ends, and the running total at that
+//! point. What still counts is the total now, less the total of the newest entry that has expired.
+//! Idle slots get no entry, so a gap of any length costs one rotation.
+//!
+//! **Words.** The head is `closed | lap | index | total`, for the newest entry. An entry is two ring
+//! words: its `end` time, and the head as it was when the entry closed. With `slots + 2` entries, the
+//! oldest has always expired.
+//!
+//! **Rotation.** Close the head, copy it to its entry, set the next entry's end, and open that entry.
+//! A closed head cannot change in any other way, so any thread can finish the job.
+//!
+//! **Invariant.** A permit is never recorded in an entry that ends before its grant.
+//!
+//! **Rounding.** Slots are rounded up to a nanosecond.
+//!
+//! **Overflow.** Totals wrap, and only their differences are used; the ring never holds a full turn.
+//! Laps wrap too: a swap could succeed wrongly only in a thread that stalled for 16 periods and then
+//! met the very same total.
+
+use super::pack::pack_fields;
+use super::state::{HEAD_MAX, State};
+use super::traits::{Gauge, Leasing, Options, Outcome, Rule, last_where};
+use crate::base::sync::Backoff;
+use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+
+const MOST_SLOTS: usize = 4_000;
+const TOTAL_BITS: u32 = 46;
+const INDEX_BITS: u32 = 12;
+const TOTAL_MASK: u64 = (1 << TOTAL_BITS) - 1;
+const ONE_LAP: u64 = 1 << (TOTAL_BITS + INDEX_BITS);
+const CLOSED: u64 = HEAD_MAX / 2 + 1;
+const _: () = assert!(MOST_SLOTS + 2 <= 1 << INDEX_BITS && CLOSED / ONE_LAP == 16);
+
+#[derive(Clone, Copy, PartialEq)]
+struct Head(u64);
+
+impl Head {
+    #[inline]
+    fn index(self) -> u64 {
+        self.0 % ONE_LAP / (1 << TOTAL_BITS)
+    }
+
+    #[inline]
+    fn is_closed(self) -> bool {
+        self.0 & CLOSED != 0
+    }
+
+    /// Everything but the total.
+    #[inline]
+    fn turn(self) -> u64 {
+        self.0 & !TOTAL_MASK
+    }
+
+    #[inline]
+    fn plus(self, n: u64) -> u64 {
+        self.turn() | self.0.wrapping_add(n) & TOTAL_MASK
+    }
+
+    fn minus(self, n: u64) -> u64 {
+        self.plus(n.wrapping_neg())
+    }
+
+    /// The permits recorded since `earlier`.
+    #[inline]
+    fn since(self, earlier: Self) -> u64 {
+        self.0.wrapping_sub(earlier.0) & TOTAL_MASK
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SlidingRule {
+    limit: u64,
+    period_nanos: u64,
+    slot_nanos: u64,
+    /// How many entries back the oldest one is: `slots + 1`.
+    oldest: u64,
+}
+
+pack_fields!(impl for SlidingRule { limit, period_nanos, slot_nanos, oldest });
+
+/// The ring as seen from one head. Entries are numbered back from the head's, which is 0.
+///
+/// If the head has turned meanwhile, the answers are meaningless. A swap of the head then fails;
+/// anything else must ask [`is_current`](Self::is_current).
+struct View<'a, S> {
+    rule: &'a SlidingRule,
+    state: &'a S,
+    head: Head,
+}
+
+impl<S: State> View<'_, S> {
+    /// Where an entry's total is. Its end is in the next word.
+    #[inline]
+    fn word(&self, back: u64) -> usize {
+        let index = self.head.index();
+        2 * (if back <= index { index - back } else { index + self.rule.oldest + 1 - back })
+            as usize
+    }
+
+    #[inline]
+    fn end(&self, back: u64) -> Result<u64, S::Stale> {
+        self.state.ring(self.word(back) + 1)
+    }
+
+    #[inline]
+    fn total(&self, back: u64) -> Result<Head, S::Stale> {
+        if back == 0 { Ok(self.head) } else { self.state.ring(self.word(back)).map(Head) }
+    }
+
+    /// The permits in entries newer than this one.
+    #[inline]
+    fn newer(&self, back: u64) -> Result<u64, S::Stale> {
+        Ok(self.head.since(self.total(back)?))
+    }
+
+    fn is_current(&self) -> Result<bool, S::Stale> {
+        Ok(Head(self.state.head()?).turn() == self.head.turn())
+    }
+
+    /// When no more than `room` of the recorded permits still count.
+    #[inline]
+    fn down_to(&self, room: u64) -> Result<u64, S::Stale> {
+        if self.newer(self.rule.oldest)? <= room { Ok(0) } else { self.search_down_to(room) }
+    }
+
+    fn search_down_to(&self, room: u64) -> Result<u64, S::Stale> {
+        let back = last_where(self.rule.oldest - 1, |back| Ok(self.newer(back)? <= room))?;
+        Ok(self.end(back)?.saturating_add(self.rule.period_nanos))
+    }
+
+    /// How many entries end after `nanos`.
+    fn ending_after(&self, nanos: u64) -> Result<u64, S::Stale> {
+        last_where(self.rule.oldest, |count| Ok(self.end(count - 1)? > nanos))
+    }
+
+    fn gauge(&self, now_nanos: u64) -> Result<Gauge, S::Stale> {
+        let counting = match now_nanos.checked_sub(self.rule.period_nanos) {
+            Some(expired) => self.ending_after(expired)?,
+            None => self.rule.oldest,
+        };
+        let remaining = self.rule.limit.saturating_sub(self.newer(counting)?);
+        Ok(Gauge { remaining, reset_nanos: self.down_to(0)?.saturating_sub(now_nanos) })
+    }
+
+    /// Moves `n` refunded permits from entry `own` to ever older ones, until they have expired.
+    ///
+    /// It can stop at any step: they then only stop counting sooner. Moved the other way, towards the
+    /// head, they would count for longer than if they had not been refunded.
+    fn backdate(&self, own: u64, granted_nanos: u64, mut n: u64) -> Result<(), S::Stale> {
+        let mut back = own + 1;
+        while back <= self.rule.oldest && n > 0 {
+            let words = || Ok((self.total(back)?, self.total(back - 1)?, self.end(back)?));
+            let (total, newer, end) = match words() {
+                Ok(words) => words,
+                // Starting again after a step would move somebody else's permits.
+                Err(_) if back > own + 1 => break,
+                Err(stale) => return Err(stale),
+            };
+            // A reused entry gets its end before its total, so the end is read last.
+            if end > granted_nanos {
+                break;
+            }
+            n = n.min(newer.since(total));
+            back += u64::from(self.state.swap_ring(self.word(back), total.0, total.plus(n)));
+        }
+        Ok(())
+    }
+
+    /// Takes the rotation as far as it can. The caller then starts again.
+    #[cold]
+    fn rotate(&self, now_nanos: u64) -> Result<(), S::Stale> {
+        let Self { rule, state, head } = *self;
+        let closed = Head(head.0 | CLOSED);
+        if !head.is_closed() && !state.swap_head(head.0, closed.0) {
+            return Ok(());
+        }
+        let copy = Head(state.ring(self.word(0))?);
+        let (end, next_end) = (self.end(0)?, self.end(rule.oldest)?);
+        // Read before this check, the words are from this rotation or the lap before. So a swap that
+        // comes late finds its word changed, and fails.
+        if state.head()? != closed.0 {
+            return Ok(());
+        }
+        if copy.turn() != closed.turn() {
+            state.swap_ring(self.word(0), copy.0, closed.0);
+        }
+        if next_end <= end {
+            state.swap_ring(
+                self.word(rule.oldest) + 1,
+                next_end,
+                rule.slot_end(now_nanos.max(end)),
+            );
+        }
+        // A failed swap is relaxed. These loads make the winners' words visible with the new head.
+        self.end(rule.oldest)?;
+        // The copy can also have lost to a refund that stalled since the lap before.
+        if Head(state.ring(self.word(0))?).turn() != closed.turn() {
+            return Ok(());
+        }
+        let step = if head.index() < rule.oldest { 1 } else { (1 << INDEX_BITS) - head.index() };
+        state.swap_head(closed.0, (closed.0 + (step << TOTAL_BITS)) % CLOSED);
+        Ok(())
+    }
+}
+
+impl SlidingRule {
+    fn slot_end(&self, nanos: u64) -> u64 {
+        (nanos - nanos % self.slot_nanos).saturating_add(self.slot_nanos)
+    }
+
+    /// The most permits in one entry, so that the whole ring stays below one turn of the total.
+    fn entry_room(&self) -> u64 {
+        TOTAL_MASK / (self.oldest + 1)
+    }
+
+    #[inline]
+    fn view<'a, S: State>(&'a self, state: &'a S) -> Result<View<'a, S>, S::Stale> {
+        Ok(View { rule: self, state, head: Head(state.head()?) })
+    }
+}
+
+impl Rule for SlidingRule {
+    fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
+        let (limit, slots, period_nanos) = (quota.permits(), options.slots, nanos(quota.period()));
+        ensure!((1..=MOST_SLOTS).contains(&slots), "slots must be from 1 to 4,000, not {slots}");
+        let slot_nanos = period_nanos.div_ceil(slots as u64);
+        let rule = Self { limit, period_nanos, slot_nanos, oldest: slots as u64 + 1 };
+        let most = rule.entry_room() / 2;
+        ensure!(limit <= most, "{slots} slots can count at most {most} permits, not {limit}");
+        Ok(rule)
+    }
+
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    fn ring_len(&self) -> usize {
+        2 * (self.oldest as usize + 1)
+    }
+
+    #[inline(always)]
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let backoff = Backoff::new();
+        let (periods, wanted) = request.in_periods(self.limit);
+        loop {
+            let view = self.view(state)?;
+            let now_nanos = clock.now_nanos();
+            let wait = view.down_to(self.limit - wanted)?.saturating_sub(now_nanos);
+            let wait = wait.saturating_add(periods.saturating_mul(self.period_nanos));
+            let gauge = if request.report { view.gauge(now_nanos)? } else { Gauge::default() };
+            if !request.spends() || wait > 0 && !request.is_forced() {
+                if view.is_current()? {
+                    return Ok((Denied::unless_due(wait, request.n), gauge));
+                }
+                continue;
+            }
+            let end = view.end(0)?;
+            if now_nanos >= end && end < u64::MAX || view.head.is_closed() {
+                view.rotate(now_nanos)?;
+                continue;
+            }
+            let mut n = request.n;
+            if request.is_forced() {
+                n = n.min(self.entry_room().saturating_sub(view.newer(1)?));
+            }
+            if state.swap_head(view.head.0, view.head.plus(n)) {
+                let permit = Permit::new(n, now_nanos.max(end.saturating_sub(self.slot_nanos)));
+                let reset_nanos = end.saturating_add(self.period_nanos) - now_nanos;
+                let remaining = gauge.remaining.saturating_sub(n);
+                return Ok((Ok(permit), Gauge { remaining, reset_nanos }));
+            }
+            backoff.spin();
+        }
+    }
+
+    /// Takes the permits off the head if they are in the open entry, and else backdates them.
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        loop {
+            let view = self.view(state)?;
+            if view.head.is_closed() {
+                view.rotate(clock.now_nanos())?;
+                continue;
+            }
+            let (own, open) =
+                (view.ending_after(permit.at_nanos)?.saturating_sub(1), view.newer(1)?);
+            if !view.is_current()? {
+                continue;
+            }
+            if own > 0 {
+                return view.backdate(own, permit.at_nanos, n);
+            }
+            if state.swap_head(view.head.0, view.head.minus(n.min(open))) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A rotation may already have given the next slot its old length.
+    fn finish_step<S: State>(&self, state: &S, head: u64, now: u64) -> Result<bool, S::Stale> {
+        let view = View { rule: self, state, head: Head(head) };
+        if view.head.is_closed() { view.rotate(now).map(|()| true) } else { Ok(false) }
+    }
+
+    /// The state does not depend on the quota, except that the open slot must not outlast a new one.
+    fn convert<S: State>(&self, _: &Self, state: &S, head: u64, now: u64) -> Result<u64, S::Stale> {
+        let view = View { rule: self, state, head: Head(head) };
+        let (end, new_end) = (view.end(0)?, self.slot_end(now.max(view.end(1)?)));
+        if end > new_end && view.is_current()? {
+            state.swap_ring(view.word(0) + 1, end, new_end);
+        }
+        Ok(head)
+    }
+}
+
+impl Leasing for SlidingRule {
+    fn lease_mark(&self, at_nanos: u64) -> u64 {
+        self.slot_end(at_nanos) - 1
+    }
+}

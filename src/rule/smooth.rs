@@ -1,0 +1,105 @@
+//! Guava's limiter: a meter that banks one second, or the warm-up curve.
+
+use super::meter::Meter;
+use super::pack::Pack;
+use super::state::State;
+use super::traits::{Options, Outcome, Rule};
+use super::warm_up::WarmUp;
+use crate::base::{Clock, ConfigError, Permit, Quota, Request};
+
+#[derive(Clone, Copy, Debug)]
+pub enum SmoothRule {
+    Banking(Meter<false>),
+    Warming(WarmUp),
+}
+
+impl Pack for SmoothRule {
+    fn pack(self, put: &mut impl FnMut(u64)) {
+        put(matches!(self, Self::Warming(_)).into());
+        match self {
+            Self::Banking(meter) => meter.pack(put),
+            Self::Warming(warm_up) => warm_up.pack(put),
+        }
+    }
+
+    #[inline]
+    fn unpack(take: &mut impl FnMut() -> u64) -> Self {
+        if take() == 0 {
+            Self::Banking(Pack::unpack(take))
+        } else {
+            Self::Warming(Pack::unpack(take))
+        }
+    }
+}
+
+impl Rule for SmoothRule {
+    fn largest(_: Quota) -> u64 {
+        u64::MAX
+    }
+
+    fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
+        if !options.warm_up.is_zero() {
+            return WarmUp::new(quota, options).map(Self::Warming);
+        }
+        let mut meter = Meter::new(quota, 1, options.origin_nanos)?;
+        meter.slack = meter.scale.ticks_in(1_000_000_000);
+        meter.size += meter.slack;
+        Ok(Self::Banking(meter))
+    }
+
+    fn limit(&self) -> u64 {
+        if let Self::Banking(meter) = self { meter.limit() } else { 1 }
+    }
+
+    fn ring_len(&self) -> usize {
+        matches!(self, Self::Warming(_)).into()
+    }
+
+    fn first_head(&self, _: &Options) -> u64 {
+        if let Self::Banking(meter) = self { meter.slack } else { 0 }
+    }
+
+    #[inline(always)]
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        match self {
+            Self::Banking(meter) => meter.decide(state, clock, request),
+            Self::Warming(warm_up) => warm_up.decide(state, clock, request),
+        }
+    }
+
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        match self {
+            Self::Banking(meter) => meter.credit(state, clock, permit, n),
+            Self::Warming(warm_up) => warm_up.credit(state, clock, permit, n),
+        }
+    }
+
+    fn outlives_change(permit: &Permit) -> bool {
+        !Meter::<false>::has_turn(permit)
+    }
+
+    fn convert<S: State>(
+        &self,
+        old: &Self,
+        state: &S,
+        head: u64,
+        now: u64,
+    ) -> Result<u64, S::Stale> {
+        match (self, old) {
+            (Self::Banking(new), Self::Banking(old)) => Ok(new.convert(old, head, now)),
+            (Self::Warming(new), Self::Warming(old)) => new.convert(old, state, head, now),
+            _ => unreachable!("the warm-up is an option, which all of a limiter's rules share"),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The atomic words that a rule works on.
+
+use std::convert::Infallible;
+
+use crossbeam_utils::CachePadded;
+
+use crate::base::sync::{AtomicU64, Ordering};
+
+/// The largest value of a head. The top bit belongs to the words' owner.
+pub(crate) const HEAD_MAX: u64 = u64::MAX >> 1;
+
+/// A head word and a ring of further words. All zeros is a limiter that was never used.
+///
+/// Every decision commits with one swap of the head. Loads acquire and swaps release, so whoever
+/// sees a head also sees the ring words written before it.
+pub trait State {
+    /// Says that the words have passed to another key or quota, and the caller must start again.
+    type Stale;
+
+    fn head(&self) -> Result<u64, Self::Stale>;
+    fn swap_head(&self, old: u64, new: u64) -> bool;
+    fn ring(&self, index: usize) -> Result<u64, Self::Stale>;
+    fn swap_ring(&self, index: usize, old: u64, new: u64) -> bool;
+
+    /// Permits that leases could spend without notice. Read it after the head.
+    #[inline]
+    fn held_back(&self) -> u64 {
+        0
+    }
+}
+
+#[inline]
+pub(crate) fn swap(word: &AtomicU64, old: u64, new: u64) -> bool {
+    word.compare_exchange(old, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+}
+
+/// Words that belong to one limiter for good.
+pub(crate) struct Words {
+    /// On a line of its own, so that a grant does not evict the rule from other cores.
+    head: CachePadded<AtomicU64>,
+    ring: Box<[AtomicU64]>,
+}
+
+impl Words {
+    pub(crate) fn new(head: u64, ring_len: usize) -> Self {
+        let ring = (0..ring_len).map(|_| AtomicU64::new(0)).collect();
+        Self { head: AtomicU64::new(head).into(), ring }
+    }
+}
+
+impl State for Words {
+    type Stale = Infallible;
+
+    #[inline]
+    fn head(&self) -> Result<u64, Infallible> {
+        Ok(self.head.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn swap_head(&self, old: u64, new: u64) -> bool {
+        swap(&self.head, old, new)
+    }
+
+    #[inline]
+    fn ring(&self, index: usize) -> Result<u64, Infallible> {
+        Ok(self.ring[index].load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn swap_ring(&self, index: usize, old: u64, new: u64) -> bool {
+        swap(&self.ring[index], old, new)
+    }
+}

@@ -1,0 +1,150 @@
+//! What an algorithm is, apart from where its state is kept.
+
+use std::time::Duration;
+
+use super::pack::Pack;
+use super::state::State;
+use crate::base::{Clock, ConfigError, Denied, Instant, Permit, Quota, Request};
+
+/// The builder's settings. They stay the same when the quota changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The clock's reading at `build`.
+    pub(crate) origin_nanos: u64,
+    pub(crate) initial: Option<u64>,
+    pub(crate) slots: usize,
+    pub(crate) warm_up: Duration,
+    pub(crate) offset: Duration,
+    /// The most permits that a sliding log has room for. `None` means its quota's.
+    pub(crate) capacity: Option<u64>,
+}
+
+impl Options {
+    pub(crate) const DEFAULT: Self = Self {
+        origin_nanos: 0,
+        initial: None,
+        slots: 20,
+        warm_up: Duration::ZERO,
+        offset: Duration::ZERO,
+        capacity: None,
+    };
+}
+
+/// What is left of a limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    pub(crate) remaining: u64,
+    /// Zero exactly when the state is as good as one that was never used.
+    pub(crate) reset_nanos: u64,
+}
+
+/// A verdict, and what it left. The gauge is meaningful only if the request asked for a report.
+pub type Outcome = (Result<Permit, Denied>, Gauge);
+
+/// An algorithm's immutable numbers, and its transitions on any [`State`].
+///
+/// Each transition loads the head before it reads the clock, and does both again after a lost
+/// race. In the other order, a thread that slept in between would judge new state by an old time,
+/// and refuse falsely.
+pub trait Rule: Pack + Send + Sync {
+    /// The largest request that could ever pass under `quota`, which has permits.
+    fn largest(quota: Quota) -> u64 {
+        quota.permits()
+    }
+
+    /// `quota` is limited, has a period in range, and lets some request pass.
+    fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError>;
+
+    fn limit(&self) -> u64;
+
+    fn ring_len(&self) -> usize {
+        0
+    }
+
+    /// Checks the options that apply only at `build`.
+    fn check_initial(_: Quota, _: &Options) -> Result<(), ConfigError> {
+        Ok(())
+    }
+
+    /// The head at `build`.
+    fn first_head(&self, _: &Options) -> u64 {
+        0
+    }
+
+    /// Unless it is forced, `request.n` is at most the largest. It is zero only in a dry run.
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale>;
+
+    /// Gives back `n` of `permit`, if that keeps the bound.
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        permit: &Permit,
+        n: u64,
+    ) -> Result<(), S::Stale>;
+
+    /// If `head` is in the middle of a step that must not outlive this rule, helps it on and says so.
+    fn finish_step<S: State>(&self, _: &S, _head: u64, _now_nanos: u64) -> Result<bool, S::Stale> {
+        Ok(false)
+    }
+
+    /// Whether `permit` can still be credited after the quota has changed.
+    fn outlives_change(_permit: &Permit) -> bool {
+        true
+    }
+
+    /// The head that carries on under this rule from `head` under `old`.
+    ///
+    /// It may adjust a ring word, in a way that is also valid under `old`.
+    fn convert<S: State>(
+        &self,
+        old: &Self,
+        state: &S,
+        head: u64,
+        now_nanos: u64,
+    ) -> Result<u64, S::Stale>;
+
+    /// How long until the state is as good as one that was never used.
+    #[inline(always)]
+    fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+        Ok(self.decide(state, &Instant(now_nanos), Request::STATUS)?.1.reset_nanos)
+    }
+}
+
+/// A rule whose permits can be prepaid in batches.
+pub trait Leasing: Rule {
+    /// Whether a lease ends with the window that it was taken in.
+    const EXPIRES: bool = true;
+
+    /// For a lease taken at `at_nanos`: its last instant if it expires, or else its first.
+    fn lease_mark(&self, at_nanos: u64) -> u64;
+
+    /// Takes back the `unspent` permits of a lease that was last good at `at_nanos`.
+    fn recall<S: State>(
+        &self,
+        state: &S,
+        clock: &impl Clock,
+        unspent: u64,
+        at_nanos: u64,
+    ) -> Result<(), S::Stale> {
+        if unspent == 0 {
+            return Ok(());
+        }
+        self.credit(state, clock, &Permit::new(unspent, at_nanos), unspent)
+    }
+}
+
+/// The last number in `0..=max` for which `holds` is true. It holds for zero, and up to some point.
+pub(crate) fn last_where<E>(max: u64, holds: impl Fn(u64) -> Result<bool, E>) -> Result<u64, E> {
+    let (mut low, mut high) = (0, max);
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if holds(middle)? { low = middle } else { high = middle - 1 }
+    }
+    Ok(low)
+}
