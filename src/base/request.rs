@@ -97,7 +97,7 @@ impl Request {
     /// Passed directly, the request and the decision would have to live in memory on the fast path
     /// too, where the compiler could no longer fold the request's constants. That halves the speed.
     #[inline(always)]
-    pub(crate) fn aside(self, decide: impl FnOnce(Self) -> Decision) -> Decision {
+    pub(crate) fn outlined(self, decide: impl FnOnce(Self) -> Decision) -> Decision {
         let Decision { verdict, status } = decide(black_box(self));
         Decision { verdict, status: if self.report { status } else { Status::UNREPORTED } }
     }

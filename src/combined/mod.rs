@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::base::{Decision, Denied, LONGEST_DELAY_NANOS, Mode, Permit, Request};
-use crate::limiter::{Core, Limiter, Venue};
+use crate::limiter::{Decide, Limiter, WaitSite};
 
 /// Only the first limit wakes the line, so a waiter looks for changes in the others this often.
 const RECHECK_NANOS: u64 = 1_000_000_000;
@@ -91,7 +91,7 @@ impl<L: Limits> Combined<L> {
     }
 
     fn now_nanos(&self, index: usize) -> u64 {
-        self.0.get(index).venue().clock.now_nanos()
+        self.0.get(index).wait_site().clock.now_nanos()
     }
 }
 
@@ -153,7 +153,7 @@ fn stricter(first: Decision, second: Decision) -> Decision {
 
 impl<L: Limits> Limiter for Combined<L> {}
 
-impl<L: Limits> Core for Combined<L> {
+impl<L: Limits> Decide for Combined<L> {
     fn decide(&self, request: Request) -> Decision {
         // Looking first keeps the usual refusal from writing anything, and rollbacks rare.
         // Those ahead in the line are the first limit's, and may want nothing of the others.
@@ -194,7 +194,7 @@ impl<L: Limits> Core for Combined<L> {
         (0..L::LEN).for_each(|index| self.0.get(index).wake());
     }
 
-    fn venue(&self) -> Venue<'_> {
-        Venue { recheck_nanos: RECHECK_NANOS, ..self.0.get(0).venue() }
+    fn wait_site(&self) -> WaitSite<'_> {
+        WaitSite { recheck_nanos: RECHECK_NANOS, ..self.0.get(0).wait_site() }
     }
 }

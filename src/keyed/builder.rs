@@ -92,7 +92,7 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> KeyedBuilder<T, K, S> {
         let Self { mut base, max_keys, when_full, plans: named, hasher, key } = self;
         let quotas = named.iter().map(|plan| plan.1).chain([base.quota]);
         let most = quotas.filter(|quota| !quota.is_unlimited()).map(|quota| quota.permits()).max();
-        let room = most.unwrap_or(1).saturating_mul(if T::LIVE { 2 } else { 1 });
+        let room = most.unwrap_or(1).saturating_mul(if T::ADJUSTABLE { 2 } else { 1 });
         base.options.capacity.get_or_insert(room.clamp(1, LARGEST_LOG));
 
         let ring_len = Policy::<T::Rule>::new(base.quota, &base.options)?.rule.ring_len();
@@ -106,7 +106,7 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> KeyedBuilder<T, K, S> {
         );
 
         let overflow_len = (max_keys / KEYS_PER_OVERFLOW_SLOT).clamp(1, MOST_OVERFLOW_SLOTS);
-        let most_plans = if T::LIVE { MOST_PLANS } else { MOST_PLANS.min(1 + named.len()) };
+        let most_plans = if T::ADJUSTABLE { MOST_PLANS } else { MOST_PLANS.min(1 + named.len()) };
         let plans = Plans::new(base, most_plans, overflow_len)?;
         for (name, quota) in named {
             ensure!(plans.index_of(&name).is_none(), "there is already a plan named {name:?}");

@@ -6,7 +6,7 @@ use super::Keyed;
 use super::store::Store;
 use super::table::KeyHash;
 use crate::base::{ConfigError, Decision, Denied, Permit, Request};
-use crate::limiter::{Algorithm, Core, Limiter, Reserving, Venue, describe};
+use crate::limiter::{Algorithm, Decide, Limiter, Reserving, WaitSite, describe};
 
 /// One key of a [`Keyed`] limiter, as a [`Limiter`] of its own: it can be waited for, combined with
 /// others, or put on a plan.
@@ -84,7 +84,7 @@ impl<P> ForKey<P> {
 
 impl<P: Deref<Target: Stored> + Send + Sync> Limiter for ForKey<P> {}
 
-impl<P: Deref<Target: Stored>> Core for ForKey<P> {
+impl<P: Deref<Target: Stored>> Decide for ForKey<P> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
         self.keyed.store().decide(self.hash, self.plan, request)
@@ -94,9 +94,9 @@ impl<P: Deref<Target: Stored>> Core for ForKey<P> {
         self.keyed.store().credit(self.hash, permit, n);
     }
 
-    fn venue(&self) -> Venue<'_> {
+    fn wait_site(&self) -> WaitSite<'_> {
         let plans = &self.keyed.store().plans;
-        Venue { plan: self.plan, ..Venue::new(&plans.lines, self.hash.0, &plans.clock) }
+        WaitSite { plan: self.plan, ..WaitSite::new(&plans.queues, self.hash.0, &plans.clock) }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::base::sync::Ordering;
 use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Denied, Permit, Quota, Request, Status};
-use crate::limiter::{Algorithm, Core, Reserving};
+use crate::limiter::{Algorithm, Decide, Reserving};
 use crate::live::{Adjustable, pausing};
 
 mod builder;

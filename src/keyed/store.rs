@@ -49,10 +49,10 @@ impl<T: Algorithm> Store<T> {
         {
             return Decision { verdict, status: Status::UNREPORTED };
         }
-        request.aside(|request| self.decide_slowly(hash, plan, request))
+        request.outlined(|request| self.decide_slowly(hash, plan, request))
     }
 
-    /// A copy of `welcome` that is compiled for the one verb that floods of new keys use.
+    /// A copy of `insert_and_decide` that is compiled for the one verb that floods of new keys use.
     #[inline(never)]
     fn take_as_newcomer(
         &self,
@@ -60,10 +60,10 @@ impl<T: Algorithm> Store<T> {
         plan: usize,
         n: u64,
     ) -> Result<Result<Permit, Denied>, Stale> {
-        if T::LIVE && self.plans.pause.is_set() {
+        if T::ADJUSTABLE && self.plans.pause.is_set() {
             return Err(Stale);
         }
-        Ok(self.welcome(hash, plan, Request::take(n))?.verdict)
+        Ok(self.insert_and_decide(hash, plan, Request::take(n))?.verdict)
     }
 
     #[inline(never)]
@@ -72,7 +72,7 @@ impl<T: Algorithm> Store<T> {
             loop {
                 let attempt = match self.table.find(hash) {
                     Some((slot, tag)) => self.plans.decide(slot, tag, plan, request),
-                    None => self.welcome(hash, plan, request),
+                    None => self.insert_and_decide(hash, plan, request),
                 };
                 if let Ok(decision) = attempt {
                     return decision;
@@ -83,7 +83,12 @@ impl<T: Algorithm> Store<T> {
 
     /// Decides for a key that has no slot.
     #[inline(always)]
-    fn welcome(&self, hash: KeyHash, plan: usize, request: Request) -> Result<Decision, Stale> {
+    fn insert_and_decide(
+        &self,
+        hash: KeyHash,
+        plan: usize,
+        request: Request,
+    ) -> Result<Decision, Stale> {
         // The key may have been evicted just now, and have spent the time that it is late by.
         let request = Request { late_nanos: 0, ..request };
         let overflow = self.plans.get(plan).shared(hash.0);
@@ -126,7 +131,7 @@ impl<T: Algorithm> Store<T> {
         if slot.swap_tag(reserved, candidate) {
             self.elect(hash, slot, candidate);
         }
-        if slot.tag().is(Phase::Doomed) {
+        if slot.tag().is(Phase::Aborted) {
             slot.set_tag(reserved.with(Phase::Vacant));
             return Err(Stale);
         }
@@ -221,7 +226,7 @@ impl<T: Algorithm> Store<T> {
         });
         slot.swap_tag(
             candidate,
-            candidate.with(if winner.is_some() { Phase::Doomed } else { Phase::Locked }),
+            candidate.with(if winner.is_some() { Phase::Aborted } else { Phase::Locked }),
         );
         // The winner's owner may have stalled, and would beat every retry.
         if let Some((other, tag)) = winner.filter(|(_, tag)| tag.is(Phase::Candidate)) {
@@ -237,7 +242,7 @@ impl<T: Algorithm> Store<T> {
                 let tag = slot.tag();
                 match tag.phase() {
                     _ if tag.key() != hash.fingerprint() => return false,
-                    Phase::Reserved => _ = slot.swap_tag(tag, tag.with(Phase::Doomed)),
+                    Phase::Reserved => _ = slot.swap_tag(tag, tag.with(Phase::Aborted)),
                     Phase::Candidate => self.elect(hash, slot, tag),
                     _ => return slot.is_in_use(tag),
                 }
@@ -293,7 +298,7 @@ impl<T: Algorithm> Store<T> {
         while let Some((slot, tag)) = self.table.find(hash) {
             if tag.is(Phase::Open) && self.evict(slot, tag, None).is_ok() {
                 slot.set_tag(tag.with(Phase::Vacant));
-                return self.plans.lines.wake(hash.0);
+                return self.plans.queues.wake(hash.0);
             }
             yield_now();
         }
@@ -306,7 +311,7 @@ fn beats(rival: Slot<'_>, seen: Tag, candidate_index: usize) -> bool {
     let mut tag = seen;
     // If the swap fails, the rival may just have won, so look again.
     while rival.index > candidate_index && tag.key() == seen.key() && tag.is(Phase::Candidate) {
-        rival.swap_tag(tag, tag.with(Phase::Doomed));
+        rival.swap_tag(tag, tag.with(Phase::Aborted));
         tag = rival.tag();
     }
     tag.key() == seen.key() && (tag.is(Phase::Candidate) || rival.is_in_use(tag))

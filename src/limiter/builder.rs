@@ -18,7 +18,7 @@ pub trait Kind: Sized {
     type WithClock<D: Clock>: Algorithm + Kind<Rule = Self::Rule, Clock = D>;
 
     /// Whether the quota can change after `build`.
-    const LIVE: bool = false;
+    const ADJUSTABLE: bool = false;
 
     fn build(builder: Builder<Self>) -> Result<Self, ConfigError>
     where

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::verbs::{Core, Venue};
+use super::verbs::{Decide, WaitSite};
 use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request};
-use crate::queue::Lines;
+use crate::queue::WaitQueues;
 use crate::rule::{Options, Policy, Rule, Words};
 
 pub struct Plain<R, C> {
     pub(crate) words: Words,
     pub(crate) policy: Policy<R>,
     pub(crate) clock: C,
-    lines: Arc<Lines>,
+    queues: Arc<WaitQueues>,
 }
 
 impl<R: Rule, C: Clock> Plain<R, C> {
@@ -19,11 +19,11 @@ impl<R: Rule, C: Clock> Plain<R, C> {
         let options = Options { origin_nanos: clock.now_nanos(), ..options };
         let policy = Policy::<R>::new(quota, &options)?;
         let words = Words::new(policy.first_head(&options), policy.rule.ring_len());
-        Ok(Self { words, policy, clock, lines: Arc::default() })
+        Ok(Self { words, policy, clock, queues: Arc::default() })
     }
 }
 
-impl<R: Rule, C: Clock> Core for Plain<R, C> {
+impl<R: Rule, C: Clock> Decide for Plain<R, C> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
         let Ok(decision) = self.policy.decide(&self.words, &self.clock, request);
@@ -34,8 +34,8 @@ impl<R: Rule, C: Clock> Core for Plain<R, C> {
         let Ok(()) = self.policy.credit(&self.words, &self.clock, permit, n);
     }
 
-    fn venue(&self) -> Venue<'_> {
-        Venue::new(&self.lines, 0, &self.clock)
+    fn wait_site(&self) -> WaitSite<'_> {
+        WaitSite::new(&self.queues, 0, &self.clock)
     }
 }
 
@@ -79,8 +79,8 @@ macro_rules! limiter {
 
         impl<C: Clock> $crate::limiter::Limiter for $name<C> {}
 
-        impl<C: Clock> $crate::limiter::Core for $name<C> {
-            super::verbs::forward_core!(self => self.0);
+        impl<C: Clock> $crate::limiter::Decide for $name<C> {
+            super::verbs::forward_decide!(self => self.0);
         }
 
         impl<C: Clock> std::fmt::Debug for $name<C> {
@@ -110,7 +110,7 @@ macro_rules! reserving {
                 n: u64,
                 max_wait: std::time::Duration,
             ) -> Result<$crate::base::Permit, $crate::base::Denied> {
-                $crate::limiter::Core::decide(self, $crate::base::Request::reserve(n, max_wait))
+                $crate::limiter::Decide::decide(self, $crate::base::Request::reserve(n, max_wait))
                     .verdict
             }
         }

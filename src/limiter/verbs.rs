@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::base::{Clock, Decision, Denied, Permit, Request, Status};
-use crate::queue::Lines;
+use crate::queue::WaitQueues;
 
 /// Decides whether requests may pass. The trait is sealed, and works as `dyn Limiter`.
 ///
 /// No decision takes a lock, waits or allocates. To wait for permits, see [`Wait`](crate::Wait).
-pub trait Limiter: Core + Send + Sync {
+pub trait Limiter: Decide + Send + Sync {
     /// Takes `n` permits, or none. Zero always passes, and changes nothing.
     #[inline]
     fn try_acquire(&self, n: u64) -> Result<Permit, Denied> {
@@ -71,7 +71,7 @@ pub trait Limiter: Core + Send + Sync {
 }
 
 /// What a limiter has to supply. Being unnameable, it also seals [`Limiter`].
-pub trait Core {
+pub trait Decide {
     #[doc(hidden)]
     fn decide(&self, request: Request) -> Decision;
 
@@ -82,18 +82,18 @@ pub trait Core {
     /// Has the front waiter ask again.
     #[doc(hidden)]
     fn wake(&self) {
-        let Venue { lines, key, .. } = self.venue();
-        lines.wake(key);
+        let WaitSite { queues, key, .. } = self.wait_site();
+        queues.wake(key);
     }
 
     #[doc(hidden)]
-    fn venue(&self) -> Venue<'_>;
+    fn wait_site(&self) -> WaitSite<'_>;
 }
 
 /// Where callers wait for a limiter.
 #[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
-pub struct Venue<'a> {
-    pub(crate) lines: &'a Arc<Lines>,
+pub struct WaitSite<'a> {
+    pub(crate) queues: &'a Arc<WaitQueues>,
     pub(crate) key: u64,
     /// A key has one line, whatever plans its waiters ask under.
     pub(crate) plan: usize,
@@ -102,14 +102,14 @@ pub struct Venue<'a> {
     pub(crate) recheck_nanos: u64,
 }
 
-impl<'a> Venue<'a> {
-    pub(crate) fn new(lines: &'a Arc<Lines>, key: u64, clock: &'a dyn Clock) -> Self {
-        Self { lines, key, plan: 0, clock, recheck_nanos: u64::MAX }
+impl<'a> WaitSite<'a> {
+    pub(crate) fn new(queues: &'a Arc<WaitQueues>, key: u64, clock: &'a dyn Clock) -> Self {
+        Self { queues, key, plan: 0, clock, recheck_nanos: u64::MAX }
     }
 }
 
-/// Implements [`Core`] by way of another limiter.
-macro_rules! forward_core {
+/// Implements [`Decide`] by way of another limiter.
+macro_rules! forward_decide {
     ($self:ident => $inner:expr) => {
         #[inline(always)]
         fn decide(&$self, request: $crate::base::Request) -> $crate::base::Decision {
@@ -124,17 +124,17 @@ macro_rules! forward_core {
             $inner.wake();
         }
 
-        fn venue(&$self) -> $crate::limiter::Venue<'_> {
-            $inner.venue()
+        fn wait_site(&$self) -> $crate::limiter::WaitSite<'_> {
+            $inner.wait_site()
         }
     };
 }
-pub(crate) use forward_core;
+pub(crate) use forward_decide;
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
-        impl<L: Limiter + ?Sized> Core for $pointer {
-            forward_core!(self => (**self));
+        impl<L: Limiter + ?Sized> Decide for $pointer {
+            forward_decide!(self => (**self));
         }
 
         impl<L: Limiter + ?Sized> Limiter for $pointer {

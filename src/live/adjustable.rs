@@ -5,7 +5,7 @@ use super::pause::pausing;
 use super::plans::Plans;
 use super::slot::Slot;
 use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Denied, Permit, Quota, Request};
-use crate::limiter::{Algorithm, Builder, Core, Kind, Limiter, Reserving, Venue, describe};
+use crate::limiter::{Algorithm, Builder, Decide, Kind, Limiter, Reserving, WaitSite, describe};
 use crate::rule::LARGEST_LOG;
 
 /// A limiter whose quota can be changed, and which can be paused, while it is in use.
@@ -67,7 +67,7 @@ impl<T: Algorithm> Kind for Adjustable<T> {
     type Clock = T::Clock;
     type WithClock<D: Clock> = Adjustable<T::WithClock<D>>;
 
-    const LIVE: bool = true;
+    const ADJUSTABLE: bool = true;
 
     fn build(mut builder: Builder<Self>) -> Result<Self, ConfigError> {
         builder.options.capacity.get_or_insert(LARGEST_LOG);
@@ -81,13 +81,13 @@ impl<T: Reserving> Reserving for Adjustable<T> {}
 
 impl<T: Algorithm> Limiter for Adjustable<T> {}
 
-impl<T: Algorithm> Core for Adjustable<T> {
+impl<T: Algorithm> Decide for Adjustable<T> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
         let slot = self.slot();
         match self.plans.decide_quickly(slot, slot.tag(), 0, request) {
             Some(decision) => decision,
-            None => request.aside(|request| self.decide_slowly(request)),
+            None => request.outlined(|request| self.decide_slowly(request)),
         }
     }
 
@@ -95,8 +95,8 @@ impl<T: Algorithm> Core for Adjustable<T> {
         self.plans.credit_kept(self.slot(), permit, n);
     }
 
-    fn venue(&self) -> Venue<'_> {
-        Venue::new(&self.plans.lines, 0, &self.plans.clock)
+    fn wait_site(&self) -> WaitSite<'_> {
+        WaitSite::new(&self.plans.queues, 0, &self.plans.clock)
     }
 }
 

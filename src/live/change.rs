@@ -132,7 +132,7 @@ impl<T: Algorithm> Plans<T> {
             plan.all_shared().for_each(|slot| self.update(slot, index));
             fence(Ordering::SeqCst);
             keys.for_each(|slot| self.update(slot, index));
-            self.lines.wake_all();
+            self.queues.wake_all();
         }
         Ok(())
     }

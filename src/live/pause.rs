@@ -68,7 +68,7 @@ macro_rules! pausing {
         /// It holds those who are already waiting too. A pause that ends later stays in force.
         pub fn pause_for(&self, duration: std::time::Duration) {
             self.$($plans).+.pause.extend(&self.$($plans).+.clock, duration);
-            self.$($plans).+.lines.wake_all();
+            self.$($plans).+.queues.wake_all();
         }
 
         /// Like [`pause_for`](Self::pause_for), for a `Retry-After` that gives a date.
@@ -79,7 +79,7 @@ macro_rules! pausing {
         /// Ends a pause early.
         pub fn resume(&self) {
             self.$($plans).+.pause.end();
-            self.$($plans).+.lines.wake_all();
+            self.$($plans).+.queues.wake_all();
         }
     };
 }

@@ -17,12 +17,12 @@ const WORDS: usize = 14;
 /// The version of a copy that is being written.
 const TORN: u64 = u64::MAX;
 
-pub(crate) struct Replica {
+pub(crate) struct SeqLock {
     pub(crate) version: AtomicU64,
     words: [AtomicU64; WORDS],
 }
 
-impl Replica {
+impl SeqLock {
     /// Each store releases, so a reader that sees any new word also sees that the version changed.
     fn write<R: Rule>(&self, policy: Policy<R>, version: u64) {
         self.version.store(TORN, Ordering::Release);
@@ -51,7 +51,7 @@ pub(crate) struct Plan<R> {
     current: AtomicU64,
     /// When the quota last changed. Moving a slot to the new rule publishes it, so it is relaxed.
     pub(super) changed_nanos: AtomicU64,
-    pub(crate) copies: [Replica; 2],
+    pub(crate) copies: [SeqLock; 2],
     /// State that belongs to no key: an adjustable limiter's own, or a table's overflow.
     shared: Slots,
     shared_len: usize,
@@ -65,7 +65,7 @@ impl<R: Rule> Plan<R> {
         options: &Options,
         shared_len: usize,
     ) -> Result<Self, ConfigError> {
-        let replica = |_| Replica { version: TORN.into(), words: array::from_fn(|_| 0.into()) };
+        let replica = |_| SeqLock { version: TORN.into(), words: array::from_fn(|_| 0.into()) };
         let shared = Slots::new(shared_len, first.rule.ring_len())?;
         let copies = array::from_fn(replica);
         let plan = Self {

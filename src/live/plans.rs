@@ -10,7 +10,7 @@ use super::tag::{Phase, RuleId, Tag};
 use crate::base::sync::{Mutex, Ordering};
 use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Permit, Request};
 use crate::limiter::{Algorithm, Builder};
-use crate::queue::Lines;
+use crate::queue::WaitQueues;
 use crate::rule::{Options, Policy, Rule};
 
 pub(crate) struct Plans<T: Algorithm> {
@@ -22,7 +22,7 @@ pub(crate) struct Plans<T: Algorithm> {
     pub(super) changing: Mutex<()>,
     pub(crate) pause: Pause,
     pub(crate) clock: T::Clock,
-    pub(crate) lines: Arc<Lines>,
+    pub(crate) queues: Arc<WaitQueues>,
 }
 
 /// A slot's state with the policy that it is under.
@@ -52,7 +52,7 @@ impl<T: Algorithm> Plans<T> {
             changing: Mutex::default(),
             pause: Pause::default(),
             clock,
-            lines: Arc::default(),
+            queues: Arc::default(),
         })
     }
 
@@ -70,7 +70,7 @@ impl<T: Algorithm> Plans<T> {
     }
 
     pub(crate) fn policy(&self, index: usize) -> Policy<T::Rule> {
-        if T::LIVE { self.get(index).policy() } else { self.get(index).first }
+        if T::ADJUSTABLE { self.get(index).policy() } else { self.get(index).first }
     }
 
     /// The slot as `tag` has it, under the rule that `settled` names.
@@ -94,15 +94,15 @@ impl<T: Algorithm> Plans<T> {
     ) -> Result<View<'a, T::Rule>, Stale> {
         let rule = settled.rule();
         let copy = &plan.copies[rule.copy()];
-        let (policy, version) = if T::LIVE {
+        let (policy, version) = if T::ADJUSTABLE {
             copy.read().map(|(policy, version)| (Cow::Owned(policy), version)).ok_or(Stale)?
         } else {
             (Cow::Borrowed(&plan.first), 0)
         };
         let seals = Seals::new(settled, version);
         let state =
-            Sealed { slot, tag, seals, version: T::LIVE.then_some((&copy.version, version)) };
-        if T::LIVE {
+            Sealed { slot, tag, seals, version: T::ADJUSTABLE.then_some((&copy.version, version)) };
+        if T::ADJUSTABLE {
             state.check()?;
         }
         Ok(View { state, policy, rule, version })
@@ -115,7 +115,7 @@ impl<T: Algorithm> Plans<T> {
         request: Request,
         decide: impl Fn(Request) -> Decision,
     ) -> Decision {
-        if T::LIVE && self.pause.is_set() {
+        if T::ADJUSTABLE && self.pause.is_set() {
             self.pause.apply(&self.clock, request, &decide)
         } else {
             decide(request)
@@ -137,7 +137,8 @@ impl<T: Algorithm> Plans<T> {
         plan: usize,
         request: Request,
     ) -> Option<Decision> {
-        if !tag.is(Phase::Open) || tag.rule().plan() != plan || T::LIVE && self.pause.is_set() {
+        if !tag.is(Phase::Open) || tag.rule().plan() != plan || T::ADJUSTABLE && self.pause.is_set()
+        {
             return None;
         }
         let view = self.view_in(self.get(plan), slot, tag, tag).ok()?;
@@ -177,7 +178,7 @@ impl<T: Algorithm> Plans<T> {
     ) -> Result<(), Stale> {
         let view = self.view(slot, tag)?;
         let changed_nanos = &self.get(view.rule.plan()).changed_nanos;
-        if T::LIVE
+        if T::ADJUSTABLE
             && !T::Rule::outlives_change(permit)
             && permit.granted_nanos() < changed_nanos.load(Ordering::Relaxed)
         {

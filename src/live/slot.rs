@@ -22,7 +22,7 @@ struct Pair {
     head: AtomicU64,
 }
 
-/// Two cache lines, which processors tend to fetch together.
+/// two cache lines, which processors tend to fetch together.
 #[derive(Default)]
 #[repr(align(128))]
 struct Group([Pair; GROUP]);
@@ -112,7 +112,7 @@ impl<'a> Slot<'a> {
     pub(crate) fn is_in_use(self, tag: Tag) -> bool {
         tag.is(Phase::Open)
             || match tag.phase() {
-                Phase::Vacant | Phase::Reserved | Phase::Doomed | Phase::Candidate => false,
+                Phase::Vacant | Phase::Reserved | Phase::Aborted | Phase::Candidate => false,
                 // If the tag has moved on, the head says nothing; the decision will find that out.
                 Phase::Evicting => !self.has_changed_sides(tag) || self.tag() != tag,
                 _ => true,

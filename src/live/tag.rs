@@ -28,7 +28,7 @@ pub(crate) enum Phase {
     /// The owner is writing the first state of a new key.
     Reserved,
     /// The new key lost a race, and the owner is to give the slot up.
-    Doomed,
+    Aborted,
     /// The state is ready. Anybody may check that the key has no other slot, and lock it for its owner.
     Candidate,
     Open,
@@ -113,7 +113,7 @@ impl Tag {
         match self.get(PHASE) {
             0 => Phase::Vacant,
             1 => Phase::Reserved,
-            2 => Phase::Doomed,
+            2 => Phase::Aborted,
             3 => Phase::Candidate,
             4 => Phase::Open,
             5 => Phase::Locked,
@@ -133,7 +133,7 @@ impl Tag {
         let code = match phase {
             Phase::Vacant => 0,
             Phase::Reserved => 1,
-            Phase::Doomed => 2,
+            Phase::Aborted => 2,
             Phase::Candidate => 3,
             Phase::Open => 4,
             Phase::Locked => 5,

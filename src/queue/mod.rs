@@ -24,19 +24,19 @@ const SOON_NANOS: u64 = 10 * GRACE_NANOS;
 /// How many threads behind the front are woken with it, in a line that lags.
 const ROUSED: usize = 3;
 
-/// A limiter's lines, one for each key that has waiters.
+/// A limiter's queues, one for each key that has waiters.
 #[derive(Debug, Default)]
-pub(crate) struct Lines {
-    /// How many lines there are, so that callers can skip the lock when there is none.
+pub(crate) struct WaitQueues {
+    /// How many queues there are, so that callers can skip the lock when there is none.
     count: AtomicU64,
     all: Mutex<All>,
 }
 
 #[derive(Debug, Default)]
 struct All {
-    lines: BTreeMap<u64, Line>,
+    queues: BTreeMap<u64, Line>,
     next_ticket: u64,
-    /// Departures until empty lines are next cleared away.
+    /// Departures until empty queues are next cleared away.
     until_tidy: usize,
 }
 
@@ -73,7 +73,7 @@ pub(crate) struct Lateness {
 /// A place in a line. Dropping it leaves the line.
 #[derive(Debug)]
 pub(crate) struct Ticket {
-    lines: Arc<Lines>,
+    queues: Arc<WaitQueues>,
     key: u64,
     number: u64,
     plan: usize,
@@ -109,7 +109,7 @@ pub(crate) struct Arrival {
     pub(crate) late_nanos: u64,
 }
 
-impl Lines {
+impl WaitQueues {
     /// A panic under the lock can only come from a waker's `clone` or `drop`, and breaks nothing.
     fn lock(&self) -> impl DerefMut<Target = All> {
         self.all.lock().unwrap_or_else(PoisonError::into_inner)
@@ -124,19 +124,19 @@ impl Lines {
         let mut all = self.lock();
         let number = all.next_ticket;
         all.next_ticket += 1;
-        let line = all.lines.entry(key).or_default();
+        let line = all.queues.entry(key).or_default();
         let to_wake = line.pass_over(now_nanos, number);
         let permits_ahead = u64::try_from(line.wanted).unwrap_or(u64::MAX);
         let late_nanos =
             if now_nanos < line.lateness.until_nanos { line.lateness.nanos } else { 0 };
         line.insert(number, plan, n, Waker::noop());
-        self.count.store(all.lines.len() as u64, Ordering::Relaxed);
+        self.count.store(all.queues.len() as u64, Ordering::Relaxed);
         drop(all);
         to_wake.into_iter().for_each(Waker::wake);
         // Pairs with the fence in `wake_where`: this waiter sees the permits, or that thread sees it.
         fence(Ordering::SeqCst);
         let ticket = Ticket {
-            lines: self.clone(),
+            queues: self.clone(),
             key,
             number,
             plan,
@@ -150,13 +150,13 @@ impl Lines {
 
     /// Has the front waiter for `key` ask again.
     pub(crate) fn wake(&self, key: u64) {
-        self.wake_where(|all| all.lines.get_mut(&key).map(Line::call_front).into_iter().flatten());
+        self.wake_where(|all| all.queues.get_mut(&key).map(Line::call_front).into_iter().flatten());
     }
 
     /// Has the front waiter of every line ask again.
     pub(crate) fn wake_all(&self) {
         self.wake_where(|all| {
-            all.lines.values_mut().flat_map(Line::call_front).collect::<Vec<_>>()
+            all.queues.values_mut().flat_map(Line::call_front).collect::<Vec<_>>()
         });
     }
 
@@ -247,8 +247,8 @@ impl Line {
 impl Ticket {
     /// Leaves `waker` to be woken, and passes over the overdue.
     pub(crate) fn register(&self, waker: &Waker) -> Standing {
-        let mut all = self.lines.lock();
-        let line = all.lines.entry(self.key).or_default();
+        let mut all = self.queues.lock();
+        let line = all.queues.entry(self.key).or_default();
         let replaced = line.insert(self.number, self.plan, self.n, waker);
         let to_wake = line.pass_over(self.now_nanos, self.number);
         let standing = match line.waiters.keys().take(2).position(|&number| number == self.number) {
@@ -258,7 +258,7 @@ impl Ticket {
                 Standing::Behind { watch_nanos: overdue.unwrap_or(u64::MAX) }
             }
         };
-        self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
+        self.queues.count.store(all.queues.len() as u64, Ordering::Relaxed);
         drop(all);
         drop(replaced);
         to_wake.into_iter().for_each(Waker::wake);
@@ -267,17 +267,17 @@ impl Ticket {
 
     /// Says when the holder will ask again at the latest.
     pub(crate) fn promise(&self, back_nanos: u64) {
-        let mut all = self.lines.lock();
+        let mut all = self.queues.lock();
         if let Some(entry) =
-            all.lines.get_mut(&self.key).and_then(|line| line.waiters.get_mut(&self.number))
+            all.queues.get_mut(&self.key).and_then(|line| line.waiters.get_mut(&self.number))
         {
             entry.back_nanos = Some(back_nanos);
         }
     }
 
     pub(crate) fn ahead(&self) -> Ahead {
-        let mut all = self.lines.lock();
-        let earlier = all.lines.entry(self.key).or_default().waiters.range(..self.number);
+        let mut all = self.queues.lock();
+        let earlier = all.queues.entry(self.key).or_default().waiters.range(..self.number);
         earlier.fold(Ahead { permits: 0, on_same_plan: true }, |ahead, (_, entry)| Ahead {
             permits: ahead.permits.saturating_add(entry.n),
             on_same_plan: ahead.on_same_plan && entry.plan == self.plan,
@@ -287,8 +287,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut all = self.lines.lock();
-        let line = all.lines.entry(self.key).or_default();
+        let mut all = self.queues.lock();
+        let line = all.queues.entry(self.key).or_default();
         let was_front = line.is_front(self.number);
         let was_second = line.waiters.keys().nth(1) == Some(&self.number);
         let entry = line.remove(self.number);
@@ -297,14 +297,14 @@ impl Drop for Ticket {
         let watcher = was_second.then(|| line.watcher()).flatten();
         let roused = if self.lags { line.rouse() } else { Default::default() };
         if !line.is_needed(self.now_nanos) {
-            all.lines.remove(&self.key);
+            all.queues.remove(&self.key);
         }
         if all.until_tidy == 0 {
-            all.lines.retain(|_, line| line.is_needed(self.now_nanos));
-            all.until_tidy = all.lines.len() + 1;
+            all.queues.retain(|_, line| line.is_needed(self.now_nanos));
+            all.until_tidy = all.queues.len() + 1;
         }
         all.until_tidy -= 1;
-        self.lines.count.store(all.lines.len() as u64, Ordering::Relaxed);
+        self.queues.count.store(all.queues.len() as u64, Ordering::Relaxed);
         drop(all);
         drop(entry);
         let others = roused.into_iter().flatten().chain(watcher);

@@ -28,10 +28,10 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// Stands for no timeout.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-type Lines = Mutex<HashMap<Arc<[u8]>, Weak<Line>>>;
+type WaitQueues = Mutex<HashMap<Arc<[u8]>, Weak<Line>>>;
 
 #[derive(Default)]
-pub(super) struct Queues(Arc<Lines>);
+pub(super) struct Queues(Arc<WaitQueues>);
 
 struct Line {
     front: Arc<Semaphore>,
@@ -40,7 +40,7 @@ struct Line {
     sleepers: watch::Sender<()>,
     holdup: Mutex<Holdup>,
     key: Arc<[u8]>,
-    lines: Arc<Lines>,
+    queues: Arc<WaitQueues>,
 }
 
 /// A waiter's part of the front.
@@ -71,16 +71,16 @@ impl Queues {
     }
 
     fn join(&self, key: &Arc<[u8]>) -> Arc<Line> {
-        let mut lines = unpoisoned(self.0.lock());
-        lines.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let mut queues = unpoisoned(self.0.lock());
+        queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line {
                 front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
                 sleepers: watch::Sender::new(()),
                 holdup: Mutex::new(Holdup { due: Instant::now(), index: 0, degraded: false }),
                 key: key.clone(),
-                lines: self.0.clone(),
+                queues: self.0.clone(),
             });
-            lines.insert(key.clone(), Arc::downgrade(&line));
+            queues.insert(key.clone(), Arc::downgrade(&line));
             line
         })
     }
@@ -121,9 +121,9 @@ impl Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        let mut lines = unpoisoned(self.lines.lock());
-        if lines.get(&self.key).is_some_and(|line| line.strong_count() == 0) {
-            lines.remove(&self.key);
+        let mut queues = unpoisoned(self.queues.lock());
+        if queues.get(&self.key).is_some_and(|line| line.strong_count() == 0) {
+            queues.remove(&self.key);
         }
     }
 }

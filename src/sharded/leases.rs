@@ -128,7 +128,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
     #[inline(always)]
     pub(super) fn decide(&self, request: Request) -> Decision {
         if request.report {
-            return request.aside(|request| self.decide_and_report(request));
+            return request.outlined(|request| self.decide_and_report(request));
         }
         if let Mode::Take = request.mode
             && self.open.load(Ordering::Relaxed) > 0
@@ -142,7 +142,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
             Err(denied)
                 if self.open.load(Ordering::Relaxed) > 0 && denied.retry_after().is_some() =>
             {
-                return request.aside(|request| self.recall_and_ask(request));
+                return request.outlined(|request| self.recall_and_ask(request));
             }
             _ => {}
         }

@@ -4,8 +4,8 @@ use std::{fmt, thread};
 
 use crate::base::{Clock, ConfigError, Decision, Permit, Request, ensure};
 use crate::limiter::{
-    Algorithm, Builder, Core, FixedWindow, Kind, Limiter, Plain, SlidingWindow, TokenBucket, Venue,
-    describe,
+    Algorithm, Builder, Decide, FixedWindow, Kind, Limiter, Plain, SlidingWindow, TokenBucket,
+    WaitSite, describe,
 };
 use crate::rule::Leasing;
 
@@ -79,7 +79,7 @@ impl<T: Shardable> ShardedBuilder<T> {
 
 impl<T: Shardable> Limiter for Sharded<T> {}
 
-impl<T: Shardable> Core for Sharded<T> {
+impl<T: Shardable> Decide for Sharded<T> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
         self.0.decide(request)
@@ -89,8 +89,8 @@ impl<T: Shardable> Core for Sharded<T> {
         self.0.shared.credit(permit, n);
     }
 
-    fn venue(&self) -> Venue<'_> {
-        self.0.shared.venue()
+    fn wait_site(&self) -> WaitSite<'_> {
+        self.0.shared.wait_site()
     }
 }
 

@@ -33,7 +33,7 @@ impl AsyncWaiter {
                 Step::Done(verdict) => return Poll::Ready(verdict),
                 Step::Queue { timeout } => timeout,
                 Step::Sleep { until_nanos } => Duration::from_nanos(
-                    until_nanos.saturating_sub(limiter.venue().clock.now_nanos()),
+                    until_nanos.saturating_sub(limiter.wait_site().clock.now_nanos()),
                 ),
             };
             ready!(self.timer.insert(Box::pin(sleep(pause))).as_mut().poll(cx));

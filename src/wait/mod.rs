@@ -67,7 +67,7 @@ pub trait Wait: Limiter {
         loop {
             match waiter.step(self, &waker) {
                 Step::Done(verdict) => return verdict,
-                Step::Sleep { until_nanos } => self.venue().clock.park_until(until_nanos),
+                Step::Sleep { until_nanos } => self.wait_site().clock.park_until(until_nanos),
                 Step::Queue { timeout } => thread::park_timeout(timeout),
             }
         }

@@ -80,16 +80,16 @@ impl Waiter {
 
     /// Joins the line, or gives the answer if there is nothing to wait for.
     fn arrive(&self, limiter: &(impl Limiter + ?Sized)) -> Result<Place, Result<Permit, Denied>> {
-        let venue = limiter.venue();
-        if venue.lines.is_empty() || self.n == 0 {
+        let wait_site = limiter.wait_site();
+        if wait_site.queues.is_empty() || self.n == 0 {
             match limiter.try_acquire(self.n) {
                 Err(denied) if can_wait(denied, self.timeout_nanos) => {}
                 verdict => return Err(verdict),
             }
         }
-        let now = venue.clock.now_nanos();
+        let now = wait_site.clock.now_nanos();
         let Arrival { ticket, permits_ahead, late_nanos } =
-            venue.lines.join(venue.key, venue.plan, self.n, now);
+            wait_site.queues.join(wait_site.key, wait_site.plan, self.n, now);
         let since_nanos = now.saturating_sub(late_nanos);
         let mut check_nanos = now.saturating_add(2 * GRACE_NANOS);
         if permits_ahead > 0 {
@@ -120,9 +120,9 @@ fn can_wait(denied: Denied, time_left_nanos: u64) -> bool {
 
 impl Place {
     fn step(&mut self, limiter: &(impl Limiter + ?Sized), n: u64, waker: &Waker) -> Step {
-        let venue = limiter.venue();
+        let wait_site = limiter.wait_site();
         // Before asking, so that a refund or a new quota that comes just after is not missed.
-        self.ticket.now_nanos = venue.clock.now_nanos();
+        self.ticket.now_nanos = wait_site.clock.now_nanos();
         let (now, standing) = (self.ticket.now_nanos, self.ticket.register(waker));
         let is_timed = self.deadline_nanos < u64::MAX;
         let time_left = if is_timed { self.deadline_nanos.saturating_sub(now) } else { u64::MAX };
@@ -158,7 +158,8 @@ impl Place {
         }
         match ask(Request::take(n)) {
             Err(denied) if can_wait(denied, time_left) => {
-                self.alarm_nanos = now.saturating_add(denied.wait_nanos.min(venue.recheck_nanos));
+                self.alarm_nanos =
+                    now.saturating_add(denied.wait_nanos.min(wait_site.recheck_nanos));
                 Step::Sleep { until_nanos: self.alarm_nanos }
             }
             Ok(permit) if self.is_queued_thread => self.leave_lagging(permit, late_nanos),
