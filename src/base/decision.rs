@@ -1,58 +1,10 @@
-//! What a limiter answers.
+//! A refusal, and how much of a limit is left.
 
 use std::fmt;
 use std::time::Duration;
 
+use super::permit::Receipt;
 use super::quota::Quota;
-
-/// Marks, in `Permit::at_nanos`, a permit whose caller was willing to queue.
-pub(crate) const RESERVED: u64 = 1 << 63;
-/// Above this, `Permit::delay_nanos` is no delay, but a note of `Combined`'s.
-pub(crate) const LONGEST_DELAY_NANOS: u64 = u64::MAX >> 1;
-
-/// A grant. Ignoring it is free; keep it to refund or settle it later.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Permit {
-    pub(crate) count: u64,
-    /// The limiter's clock at the grant, which tells a refund what window it belongs to.
-    pub(crate) at_nanos: u64,
-    pub(crate) delay_nanos: u64,
-}
-
-impl Permit {
-    #[inline]
-    pub(crate) const fn new(count: u64, at_nanos: u64) -> Self {
-        Self { count, at_nanos, delay_nanos: 0 }
-    }
-
-    /// A grant that no state records, so that a refund has nothing to give back.
-    #[inline]
-    pub(crate) const fn uncounted(count: u64) -> Self {
-        Self::new(count, u64::MAX)
-    }
-
-    pub(crate) const fn is_counted(&self) -> bool {
-        self.at_nanos != u64::MAX
-    }
-
-    pub(crate) const fn granted_nanos(&self) -> u64 {
-        self.at_nanos & !RESERVED
-    }
-
-    /// How many permits were granted.
-    pub const fn count(&self) -> u64 {
-        self.count
-    }
-
-    /// How long to wait before acting. It is zero unless the permit came from `reserve`.
-    pub const fn delay(&self) -> Duration {
-        Duration::from_nanos(if self.delay_nanos > LONGEST_DELAY_NANOS {
-            0
-        } else {
-            self.delay_nanos
-        })
-    }
-}
 
 /// A refusal. Nothing was spent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,8 +24,8 @@ impl Denied {
 
     /// The answer to a question that spends nothing.
     #[inline]
-    pub(crate) fn unless_due(wait_nanos: u64, n: u64) -> Result<Permit, Self> {
-        if wait_nanos == 0 { Ok(Permit::uncounted(n)) } else { Err(Self::after(wait_nanos)) }
+    pub(crate) fn unless_due(wait_nanos: u64, n: u64) -> Result<Receipt, Self> {
+        if wait_nanos == 0 { Ok(Receipt::uncounted(n)) } else { Err(Self::after(wait_nanos)) }
     }
 
     /// How long until the same call would pass, if nobody else takes permits meanwhile.

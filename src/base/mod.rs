@@ -3,19 +3,22 @@
 mod clock;
 mod decision;
 mod error;
+mod permit;
 mod plan;
 mod quota;
 mod request;
 pub(crate) mod sync;
 
 pub use clock::Clock;
-pub use decision::{Denied, Permit, Status};
+pub use decision::{Denied, Status};
 pub use error::ConfigError;
+pub use permit::Permit;
 pub use quota::Quota;
 
 pub(crate) use clock::Instant;
-pub(crate) use decision::{LONGEST_DELAY_NANOS, RESERVED, nanos};
+pub(crate) use decision::nanos;
 pub(crate) use error::ensure;
+pub(crate) use permit::{GrantKind, MOST_LIMITS, Receipt, Version};
 pub(crate) use plan::{DEFAULT_PLAN, MOST_PLANS};
 #[cfg(feature = "macros")]
 pub(crate) use quota::grammar;

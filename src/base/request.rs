@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use super::decision::{Denied, Permit, Status, nanos};
+use super::decision::{Denied, Status, nanos};
+use super::permit::Permit;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request {

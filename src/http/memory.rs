@@ -100,7 +100,7 @@ fn acquire<L: Limiter + 'static>(
 ) -> Step<Answer> {
     let Ask { cost, max_delay, .. } = *ask;
     // A request that could wait must not pass those that already do.
-    if max_delay.is_zero() || limiter.wait_site().lines.is_empty() {
+    if max_delay.is_zero() || limiter.wait_site().queues.is_empty() {
         let decision = limiter.decide(Request::take(cost).reporting(true));
         if decision.verdict.is_ok() || max_delay.is_zero() {
             return Step::Now(answer(decision.verdict.map(receipt), decision.status));

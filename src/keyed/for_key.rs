@@ -6,7 +6,7 @@ use super::Keyed;
 use super::store::Store;
 use super::table::KeyHash;
 use crate::base::{ConfigError, Decision, Denied, Permit, Request};
-use crate::limiter::{Algorithm, Decide, Limiter, Reserving, WaitSite, describe};
+use crate::limiter::{Algorithm, Decide, Kind, Limiter, Reserving, Shape, WaitSite, describe};
 
 /// One key of a [`Keyed`] limiter, as a [`Limiter`] of its own: it can be waited for, combined with
 /// others, or put on a plan.
@@ -92,6 +92,10 @@ impl<P: Deref<Target: Stored>> Decide for ForKey<P> {
 
     fn credit(&self, permit: &Permit, n: u64) {
         self.keyed.store().credit(self.hash, permit, n);
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::of::<<<P::Target as Stored>::Algorithm as Kind>::Rule>()
     }
 
     fn wait_site(&self) -> WaitSite<'_> {

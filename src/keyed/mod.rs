@@ -94,7 +94,7 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> Keyed<T, K, S> {
     /// Gives a permit back to the key. See [`Limiter::refund`](crate::Limiter::refund).
     pub fn refund(&self, key: &K, permit: Permit) {
         let key = self.key(key);
-        key.credit(&permit, permit.count);
+        key.credit(&permit, permit.count());
         key.wake();
     }
 
@@ -144,7 +144,7 @@ impl<T: Algorithm, K: ?Sized, S> Keyed<Adjustable<T>, K, S> {
 impl<T: Algorithm, K: ?Sized, S> fmt::Debug for Keyed<T, K, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Keyed")
-            .field("quota", &self.store.plans.policy(0).quota)
+            .field("quota", &self.store.plans.policy(0).quota())
             .field("max_keys", &self.max_keys)
             .finish_non_exhaustive()
     }

@@ -264,7 +264,7 @@ impl<T: Algorithm> Store<T> {
             fence(Ordering::SeqCst);
             if self.has_arrived(hash) {
                 if let Ok(permit) = &preview.verdict {
-                    self.plans.credit_kept(shared, permit, permit.count);
+                    self.plans.credit_kept(shared, &permit.receipt(), permit.count());
                 }
                 return Err(Stale);
             }
@@ -287,7 +287,7 @@ impl<T: Algorithm> Store<T> {
     /// A key without a slot gets nothing back: the permit may not have come from the overflow.
     pub(super) fn credit(&self, hash: KeyHash, permit: &Permit, n: u64) {
         while let Some((slot, tag)) = self.table.find(hash) {
-            if self.plans.credit(slot, tag, permit, n).is_ok() {
+            if self.plans.credit(slot, tag, &permit.receipt(), n).is_ok() {
                 return;
             }
         }

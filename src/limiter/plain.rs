@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::verbs::{Decide, WaitSite};
+use super::verbs::{Decide, Shape, WaitSite};
 use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request};
 use crate::queue::WaitQueues;
 use crate::rule::{Options, Policy, Rule, Words};
 
-pub struct Plain<R, C> {
-    pub(crate) words: Words,
+pub struct Plain<R: Rule, C> {
+    pub(crate) words: Words<R::Ring>,
     pub(crate) policy: Policy<R>,
     pub(crate) clock: C,
     queues: Arc<WaitQueues>,
@@ -31,7 +31,11 @@ impl<R: Rule, C: Clock> Decide for Plain<R, C> {
     }
 
     fn credit(&self, permit: &Permit, n: u64) {
-        let Ok(()) = self.policy.credit(&self.words, &self.clock, permit, n);
+        let Ok(()) = self.policy.credit(&self.words, &self.clock, &permit.receipt(), n);
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::of::<R>()
     }
 
     fn wait_site(&self) -> WaitSite<'_> {

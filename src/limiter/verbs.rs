@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use crate::base::{Clock, Decision, Denied, Permit, Request, Status};
 use crate::queue::WaitQueues;
+use crate::rule::Rule;
 
 /// Decides whether requests may pass. The trait is sealed, and works as `dyn Limiter`.
 ///
 /// No decision takes a lock, waits or allocates. To wait for permits, see [`Wait`](crate::Wait).
+#[expect(private_bounds, reason = "this keeps the verbs of `Decide` inside the crate")]
 pub trait Limiter: Decide + Send + Sync {
     /// Takes `n` permits, or none. Zero always passes, and changes nothing.
     #[inline]
@@ -60,39 +62,59 @@ pub trait Limiter: Decide + Send + Sync {
     }
 
     /// Corrects an estimate: refunds what `permit` took above `actual`, or charges what it lacks.
+    ///
+    /// A key need not name its plan again: the permit remembers it.
     fn settle(&self, permit: Permit, actual: u64) {
-        if actual < permit.count {
-            self.credit(&permit, permit.count - actual);
+        if actual < permit.count() {
+            self.credit(&permit, permit.count() - actual);
             self.wake();
         } else {
-            self.charge(actual - permit.count);
+            self.charge_more(&permit, actual - permit.count());
         }
     }
 }
 
-/// What a limiter has to supply. Being unnameable, it also seals [`Limiter`].
-pub trait Decide {
-    #[doc(hidden)]
+/// What a limiter has to supply. Being private, it seals [`Limiter`], and its methods cannot be called
+/// from outside.
+pub(crate) trait Decide {
     fn decide(&self, request: Request) -> Decision;
 
     /// Gives back `n` of `permit`. It is lock-free.
-    #[doc(hidden)]
     fn credit(&self, permit: &Permit, n: u64);
 
+    /// Charges `n` on top of `permit`, to the plan that it came from.
+    fn charge_more(&self, _permit: &Permit, n: u64) {
+        self.decide(Request::force(n));
+    }
+
+    fn shape(&self) -> Shape;
+
     /// Has the front waiter ask again.
-    #[doc(hidden)]
     fn wake(&self) {
         let WaitSite { queues, key, .. } = self.wait_site();
         queues.wake(key);
     }
 
-    #[doc(hidden)]
     fn wait_site(&self) -> WaitSite<'_>;
 }
 
+/// What a `Combined` has to know about each of its limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// How many receipts its permits have: one, unless it is itself combined.
+    pub(crate) receipts: usize,
+    /// See [`Rule::GIVES_TURNS`].
+    pub(crate) gives_turns: bool,
+}
+
+impl Shape {
+    pub(crate) fn of<R: Rule>() -> Self {
+        Self { receipts: 1, gives_turns: R::GIVES_TURNS }
+    }
+}
+
 /// Where callers wait for a limiter.
-#[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
-pub struct WaitSite<'a> {
+pub(crate) struct WaitSite<'a> {
     pub(crate) queues: &'a Arc<WaitQueues>,
     pub(crate) key: u64,
     /// A key has one line, whatever plans its waiters ask under.
@@ -118,6 +140,14 @@ macro_rules! forward_decide {
 
         fn credit(&$self, permit: &$crate::base::Permit, n: u64) {
             $inner.credit(permit, n);
+        }
+
+        fn charge_more(&$self, permit: &$crate::base::Permit, n: u64) {
+            $inner.charge_more(permit, n);
+        }
+
+        fn shape(&$self) -> $crate::limiter::Shape {
+            $inner.shape()
         }
 
         fn wake(&$self) {

@@ -5,7 +5,9 @@ use super::pause::pausing;
 use super::plans::Plans;
 use super::slot::Slot;
 use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Denied, Permit, Quota, Request};
-use crate::limiter::{Algorithm, Builder, Decide, Kind, Limiter, Reserving, WaitSite, describe};
+use crate::limiter::{
+    Algorithm, Builder, Decide, Kind, Limiter, Reserving, Shape, WaitSite, describe,
+};
 use crate::rule::LARGEST_LOG;
 
 /// A limiter whose quota can be changed, and which can be paused, while it is in use.
@@ -92,7 +94,11 @@ impl<T: Algorithm> Decide for Adjustable<T> {
     }
 
     fn credit(&self, permit: &Permit, n: u64) {
-        self.plans.credit_kept(self.slot(), permit, n);
+        self.plans.credit_kept(self.slot(), &permit.receipt(), n);
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::of::<T::Rule>()
     }
 
     fn wait_site(&self) -> WaitSite<'_> {

@@ -12,7 +12,7 @@ use super::plans::Plans;
 use super::slot::{Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
 use crate::base::sync::{Ordering, fence, yield_now};
-use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request, ensure};
+use crate::base::{Clock, ConfigError, Decision, Quota, Receipt, Request, ensure};
 use crate::limiter::Algorithm;
 use crate::rule::{Policy, Rule, State};
 
@@ -56,8 +56,8 @@ impl<T: Algorithm> Plans<T> {
         let mut decision = policy.decide(&draft, &self.clock, request.dry_run())?;
         if moves && request.spends() && (decision.verdict.is_ok() || request.is_forced()) {
             let (charged, _) = own.decide(&draft.real, &self.clock, Request::force(request.n))?;
-            let delay_nanos = decision.verdict.map_or(0, |permit| permit.delay_nanos);
-            decision.verdict = charged.map(|permit| Permit { delay_nanos, ..permit });
+            let delay_nanos = decision.verdict.map_or(0, |permit| permit.receipt().delay_nanos);
+            decision.verdict = charged.map(|permit| Receipt { delay_nanos, ..permit }.into());
             decision.status.remaining = decision.status.remaining.saturating_sub(request.n);
         }
         Ok(decision)
@@ -124,7 +124,7 @@ impl<T: Algorithm> Plans<T> {
         let _only_changer = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(index) = self.index_of(name) else { return self.add(name, quota) };
         let (plan, old) = (self.get(index), self.policy(index));
-        if old.quota != quota {
+        if old.quota() != quota {
             plan.publish(old.change(quota, &self.options)?, self.clock.now_nanos());
             // New keys copy a shared slot, so those go first. The second fence pairs with the one
             // before that copy: the key copies the new rule, or this thread sees its reservation.

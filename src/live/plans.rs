@@ -8,7 +8,7 @@ use super::plan::Plan;
 use super::slot::{Sealed, Seals, Slot, Stale};
 use super::tag::{Phase, RuleId, Tag};
 use crate::base::sync::{Mutex, Ordering};
-use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Permit, Request};
+use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Receipt, Request};
 use crate::limiter::{Algorithm, Builder};
 use crate::queue::WaitQueues;
 use crate::rule::{Options, Policy, Rule};
@@ -173,14 +173,14 @@ impl<T: Algorithm> Plans<T> {
         &self,
         slot: Slot<'_>,
         tag: Tag,
-        permit: &Permit,
+        permit: &Receipt,
         n: u64,
     ) -> Result<(), Stale> {
         let view = self.view(slot, tag)?;
         let changed_nanos = &self.get(view.rule.plan()).changed_nanos;
         if T::ADJUSTABLE
             && !T::Rule::outlives_change(permit)
-            && permit.granted_nanos() < changed_nanos.load(Ordering::Relaxed)
+            && permit.at_nanos < changed_nanos.load(Ordering::Relaxed)
         {
             return Ok(());
         }
@@ -188,7 +188,7 @@ impl<T: Algorithm> Plans<T> {
     }
 
     /// Credits a slot that cannot be evicted meanwhile.
-    pub(crate) fn credit_kept(&self, slot: Slot<'_>, permit: &Permit, n: u64) {
+    pub(crate) fn credit_kept(&self, slot: Slot<'_>, permit: &Receipt, n: u64) {
         while self.credit(slot, slot.tag(), permit, n).is_err() {}
     }
 }

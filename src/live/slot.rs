@@ -202,6 +202,11 @@ impl State for Sealed<'_> {
     type Stale = Stale;
 
     #[inline]
+    fn version(&self) -> u32 {
+        self.seals.head as u32
+    }
+
+    #[inline]
     fn head(&self) -> Result<u64, Stale> {
         let head = self.slot.pair.head.load(Ordering::Acquire) ^ self.seals.head;
         self.check()?;

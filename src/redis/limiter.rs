@@ -12,7 +12,7 @@ use super::outcome::Source;
 use super::rule::Verb;
 use super::shared::{Named, Shared};
 use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
-use crate::base::{DEFAULT_PLAN, Request};
+use crate::base::{DEFAULT_PLAN, Receipt, Request};
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
 /// A limit for each key, shared by every process that uses the same [`Store`] and name.
@@ -135,11 +135,11 @@ impl RedisLimiter {
             (Source::LocalShare, Some(local)) => {
                 local.key(key, &named.name)?.settle(permit, actual)
             }
-            (Source::Shared, _) if actual > permit.count => {
-                self.charge(key, actual - permit.count).await?;
+            (Source::Shared, _) if actual > permit.count() => {
+                self.charge(key, actual - permit.count()).await?;
             }
-            (Source::Shared, _) if actual < permit.count && permit.is_counted() => {
-                let refund = Verb::Refund { n: permit.count - actual, of: &permit };
+            (Source::Shared, _) if actual < permit.count() && permit.receipt().is_counted() => {
+                let refund = Verb::Refund { n: permit.count() - actual, of: &permit.receipt() };
                 named.plan.run(&self.shared.site, key, refund).await?;
                 self.shared.each_lease_table(|leases| leases.forget_refusal(key));
             }
@@ -224,9 +224,10 @@ impl RedisLimiter {
         let (mut verdict, status) = plan.read(&reply, n);
         match (&mut verdict, leases.as_ref().zip(sent)) {
             (Ok(permit), _) if !max_wait.is_zero() && plan.delay_nanos(&reply, n) > 0 => {
-                permit.delay_nanos = plan.delay_nanos(&reply, n);
+                *permit =
+                    Receipt { delay_nanos: plan.delay_nanos(&reply, n), ..permit.receipt() }.into();
             }
-            (Ok(permit), Some((leases, sent))) if permit.is_counted() => {
+            (Ok(permit), Some((leases, sent))) if permit.receipt().is_counted() => {
                 leases.granted(key, n, status, sent)
             }
             (Err(denied), Some((leases, sent))) if max_wait.is_zero() => {

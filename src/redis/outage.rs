@@ -57,10 +57,10 @@ impl<T: crate::Algorithm> Part for Keyed<Adjustable<T>, [u8]> {
 struct Padded<'a>(Vec<Box<dyn Limiter + 'a>>, &'a TokenBucket);
 
 impl Limits for Padded<'_> {
-    const LEN: usize = MAX_LIMITS;
-
-    fn get(&self, index: usize) -> &dyn Limiter {
-        self.0.get(index).map_or(self.1, |limiter| &**limiter)
+    fn all(&self) -> impl AsRef<[&dyn Limiter]> {
+        std::array::from_fn::<_, MAX_LIMITS, _>(|index| -> &dyn Limiter {
+            self.0.get(index).map_or(self.1, |limiter| &**limiter)
+        })
     }
 }
 

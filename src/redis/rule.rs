@@ -10,8 +10,8 @@
 use std::time::Duration;
 
 use super::limit::{Algorithm, Limit};
-use crate::base::{ensure, nanos};
-use crate::{ConfigError, Permit, Quota, Status};
+use crate::base::{Receipt, ensure, nanos};
+use crate::{ConfigError, Quota, Status};
 
 const MAX_COUNT: u64 = 10u64.pow(15);
 const MAX_SPAN: Duration = Duration::from_secs(20 * 366 * 24 * 3600);
@@ -27,7 +27,7 @@ pub(super) enum Verb<'a> {
     Take { n: u64, max_wait: Duration },
     Status,
     Charge { n: u64 },
-    Refund { n: u64, of: &'a Permit },
+    Refund { n: u64, of: &'a Receipt },
     Lease { n: u64, life: Duration },
 }
 

@@ -14,10 +14,10 @@
 use super::pack::pack_fields;
 use super::policy::YEAR;
 use super::scale::{check_rate, rarely};
-use super::state::{HEAD_MAX, State};
+use super::state::{HEAD_MAX, NoRing, State};
 use super::traits::{Gauge, Leasing, Options, Outcome, Rule};
 use crate::base::sync::Backoff;
-use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub struct FixedRule {
@@ -65,6 +65,8 @@ impl FixedRule {
 }
 
 impl Rule for FixedRule {
+    type Ring = NoRing;
+
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         check_rate(quota)?;
         let (limit, period_nanos) = (quota.permits(), nanos(quota.period()));
@@ -112,7 +114,7 @@ impl Rule for FixedRule {
                 return Ok((Err(denied), gauge(count)));
             }
             if !request.spends() {
-                return Ok((Ok(Permit::uncounted(request.n)), gauge(count)));
+                return Ok((Ok(Receipt::uncounted(request.n)), gauge(count)));
             }
             let n = if request.is_forced() {
                 request.n.min(self.stride - 1 - count)
@@ -121,7 +123,7 @@ impl Rule for FixedRule {
             };
             if state.swap_head(head, window * self.stride + count + n) {
                 let start = self.end_of(window).saturating_sub(self.period_nanos);
-                return Ok((Ok(Permit::new(n, now_nanos.max(start))), gauge(count + n)));
+                return Ok((Ok(Receipt::new(n, now_nanos.max(start))), gauge(count + n)));
             }
             backoff.spin();
         }
@@ -131,13 +133,13 @@ impl Rule for FixedRule {
         &self,
         state: &S,
         _: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
         loop {
             let head = state.head()?;
-            let (window, count) = self.locate(head, permit.at_nanos);
-            let turned = window != self.window_at(permit.at_nanos);
+            let (window, count) = self.locate(head, receipt.at_nanos);
+            let turned = window != self.window_at(receipt.at_nanos);
             if turned || state.swap_head(head, head - n.min(count)) {
                 return Ok(());
             }
@@ -145,7 +147,7 @@ impl Rule for FixedRule {
     }
 
     /// The permit's window may have ended, although the new rule's window for that time has not.
-    fn outlives_change(_: &Permit) -> bool {
+    fn outlives_change(_: &Receipt) -> bool {
         false
     }
 

@@ -12,6 +12,8 @@ pub struct LeakyRule(Meter<false>);
 pack_fields!(impl for LeakyRule { 0 });
 
 impl Rule for LeakyRule {
+    const GIVES_TURNS: bool = true;
+
     metered!(Meter<false>);
 
     fn largest(_: Quota) -> u64 {
@@ -20,7 +22,7 @@ impl Rule for LeakyRule {
 
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         let mut meter = Meter::new(quota, quota.burst_size(), options.origin_nanos)?;
-        (meter.slack, meter.queue) = (0, meter.size);
+        (meter.slack, meter.queue) = (0, meter.slack);
         Ok(Self(meter))
     }
 }

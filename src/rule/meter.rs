@@ -22,10 +22,10 @@ use super::scale::{self, Scale, rarely};
 use super::state::{HEAD_MAX, State};
 use super::traits::{Gauge, Outcome};
 use crate::base::sync::Backoff;
-use crate::base::{
-    Clock, ConfigError, Denied, LONGEST_DELAY_NANOS, Mode, Permit, Quota, RESERVED, Request, ensure,
-};
+use crate::base::{Clock, ConfigError, Denied, GrantKind, Mode, Quota, Receipt, Request, ensure};
 
+/// The longest wait that is reported, 292 years. Bounding it lets the compiler drop later checks.
+const LONGEST_DELAY_NANOS: u64 = u64::MAX >> 1;
 /// The most ticks in a burst: half of what the word has to spare.
 const LARGEST_BURST: u64 = 1 << 60;
 /// The longest tick for which a wait is still right to within 1 µs.
@@ -43,11 +43,9 @@ pub struct Meter<const PAYS_FIRST: bool> {
     pub(crate) slack: u64,
     /// The longest wait, in ticks, that a reservation is given.
     pub(crate) queue: u64,
-    /// The unpaid ticks at which `Status` shows nothing remaining.
-    pub(crate) size: u64,
 }
 
-pack_fields!(impl[const P: bool] for Meter<P> { scale, nanos_per_tick, slack, queue, size });
+pack_fields!(impl[const P: bool] for Meter<P> { scale, nanos_per_tick, slack, queue });
 
 impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     /// A meter that lets `burst` permits go unpaid, and queues without end.
@@ -66,11 +64,21 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
         let scale = Scale::new(quota, cost, origin_nanos)?;
         let one = 1_u128 << (FRACTION_BITS + scale::FRACTION_BITS);
         let nanos_per_tick = one.div_ceil(scale.ticks_per_nano.into()) as u64;
-        Ok(Self { scale, nanos_per_tick, slack: burst * cost, queue: u64::MAX, size: burst * cost })
+        Ok(Self { scale, nanos_per_tick, slack: burst * cost, queue: u64::MAX })
+    }
+
+    /// The unpaid ticks at which `Status` shows nothing remaining.
+    #[inline]
+    pub(crate) fn size(&self) -> u64 {
+        match (PAYS_FIRST, self.queue) {
+            (true, _) => self.slack,
+            (false, u64::MAX) => self.slack + self.scale.cost,
+            (false, queue) => queue,
+        }
     }
 
     pub(crate) fn limit(&self) -> u64 {
-        self.size / self.scale.cost
+        self.size() / self.scale.cost
     }
 
     #[inline]
@@ -104,7 +112,7 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             return Gauge::default();
         }
         let unpaid = level.saturating_sub(now);
-        let remaining = self.size.saturating_sub(unpaid) / self.scale.cost;
+        let remaining = self.size().saturating_sub(unpaid) / self.scale.cost;
         Gauge { remaining, reset_nanos: self.nanos_in(unpaid) }
     }
 
@@ -142,9 +150,9 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             let end = if fits_burst && patience == 0 { end } else { end.min(HEAD_MAX) };
             if !request.spends() || state.swap_head(level, end) {
                 let wait_nanos = if wait > 0 { self.nanos_in(wait) } else { 0 };
-                let permit = permit(&request, now_nanos, wait_nanos);
+                let receipt = receipt(&request, now_nanos, wait_nanos);
                 return Ok((
-                    Ok(permit),
+                    Ok(receipt),
                     self.gauge(if request.spends() { end } else { level }, now, &request),
                 ));
             }
@@ -159,23 +167,23 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     }
 
     /// Whether the permit is a turn in a queue, which others may stand behind.
-    pub(crate) fn has_turn(permit: &Permit) -> bool {
-        !PAYS_FIRST || permit.at_nanos & RESERVED != 0
+    pub(crate) fn has_turn(receipt: &Receipt) -> bool {
+        !PAYS_FIRST || receipt.kind == GrantKind::Reserved
     }
 
     pub(crate) fn credit<S: State>(
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
         loop {
             let level = state.head()?;
             let next_due = level.saturating_sub(self.slack);
-            let own_cost = if PAYS_FIRST { 0 } else { self.raise(0, permit.count) };
-            let allowed = !Self::has_turn(permit)
-                || is_last(&self.scale, permit, next_due.saturating_sub(own_cost))
+            let own_cost = if PAYS_FIRST { 0 } else { self.raise(0, receipt.count) };
+            let allowed = !Self::has_turn(receipt)
+                || is_last(&self.scale, receipt, next_due.saturating_sub(own_cost))
                 || next_due <= self.scale.tick_at(clock.now_nanos());
             if !allowed || state.swap_head(level, level.saturating_sub(self.raise(0, n))) {
                 return Ok(());
@@ -201,34 +209,37 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     }
 }
 
-/// The permit for a request that is due in `wait_nanos`.
+/// The receipt for a request that is due in `wait_nanos`.
 #[inline]
-pub(crate) fn permit(request: &Request, now_nanos: u64, wait_nanos: u64) -> Permit {
+pub(crate) fn receipt(request: &Request, now_nanos: u64, wait_nanos: u64) -> Receipt {
     let delay_nanos = wait_nanos.min(request.max_wait_nanos).min(LONGEST_DELAY_NANOS);
-    let at_nanos = match request.mode {
-        Mode::Take if request.max_wait_nanos == 0 => now_nanos,
-        Mode::Take => now_nanos | RESERVED,
-        Mode::Force => now_nanos.saturating_add(wait_nanos).min(RESERVED - 1),
-        Mode::Peek { .. } => u64::MAX,
+    let (kind, at_nanos) = match request.mode {
+        Mode::Take if request.max_wait_nanos == 0 => (GrantKind::Counted, now_nanos),
+        Mode::Take => (GrantKind::Reserved, now_nanos),
+        // A charge has no delay, but takes its place in the queue all the same.
+        Mode::Force => (GrantKind::Counted, now_nanos.saturating_add(wait_nanos)),
+        Mode::Peek { .. } => (GrantKind::Uncounted, now_nanos),
     };
-    Permit { count: request.n, at_nanos, delay_nanos }
+    Receipt { delay_nanos, kind, ..Receipt::new(request.n, at_nanos) }
 }
 
-/// Whether nobody was queued after `permit`, given when the last caller of its size would be due.
+/// Whether nobody was queued after `receipt`, given when the last caller of its size would be due.
 ///
 /// Crediting a permit with others behind it would hand their turns out again. Any later caller adds
 /// a whole permit's cost, so half of one absorbs rounding.
-pub(crate) fn is_last(scale: &Scale, permit: &Permit, last_due: u64) -> bool {
-    let due_nanos = permit.granted_nanos().saturating_add(permit.delay_nanos);
+pub(crate) fn is_last(scale: &Scale, receipt: &Receipt, last_due: u64) -> bool {
+    let due_nanos = receipt.at_nanos.saturating_add(receipt.delay_nanos);
     last_due <= scale.tick_at(due_nanos) + scale.cost / 2
 }
 
 /// Implements the parts of `Rule` that a newtype around a [`Meter`] takes from it unchanged.
 macro_rules! metered {
     ($meter:ty) => {
+        type Ring = super::state::NoRing;
+
         /// Under another rate, the level no longer says who is last in the queue.
-        fn outlives_change(permit: &$crate::base::Permit) -> bool {
-            !<$meter>::has_turn(permit)
+        fn outlives_change(receipt: &$crate::base::Receipt) -> bool {
+            !<$meter>::has_turn(receipt)
         }
 
         fn limit(&self) -> u64 {
@@ -254,10 +265,10 @@ macro_rules! metered {
             &self,
             state: &S,
             clock: &impl Clock,
-            permit: &$crate::base::Permit,
+            receipt: &$crate::base::Receipt,
             n: u64,
         ) -> Result<(), S::Stale> {
-            self.0.credit(state, clock, permit, n)
+            self.0.credit(state, clock, receipt, n)
         }
 
         fn convert<S: State>(

@@ -24,6 +24,6 @@ pub(crate) use scale::rate_fits;
 pub(crate) use sliding_log::{LogRule, MOST_PERMITS as LARGEST_LOG};
 pub(crate) use sliding_window::SlidingRule;
 pub(crate) use smooth::SmoothRule;
-pub(crate) use state::{HEAD_MAX, State, Words, swap};
+pub(crate) use state::{HEAD_MAX, Ring, State, Words, swap};
 pub(crate) use token_bucket::TokenRule;
 pub(crate) use traits::{Leasing, Options, Rule};

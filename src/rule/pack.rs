@@ -57,3 +57,34 @@ impl Pack for Quota {
         }
     }
 }
+
+/// A quota in three words, where it would otherwise take five.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PackedQuota([u64; 3]);
+
+impl PackedQuota {
+    #[inline]
+    pub(crate) fn new(quota: Quota) -> Self {
+        let mut packed = [0; 3];
+        let mut words = packed.iter_mut();
+        quota.pack(&mut |word| *words.next().expect("a quota has three words") = word);
+        Self(packed)
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> Quota {
+        let mut words = self.0.into_iter();
+        Quota::unpack(&mut || words.next().unwrap_or(0))
+    }
+}
+
+impl Pack for PackedQuota {
+    fn pack(self, put: &mut impl FnMut(u64)) {
+        self.0.into_iter().for_each(put);
+    }
+
+    #[inline]
+    fn unpack(take: &mut impl FnMut() -> u64) -> Self {
+        Self([take(), take(), take()])
+    }
+}

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::pack::pack_fields;
+use super::pack::{PackedQuota, pack_fields};
 use super::state::State;
 use super::traits::{Gauge, Options, Rule};
-use crate::base::{Clock, ConfigError, Decision, Denied, Permit, Quota, Request, Status, ensure};
+use crate::base::{
+    Clock, ConfigError, Decision, Denied, Quota, Receipt, Request, Status, Version, ensure,
+};
 
 pub(crate) const YEAR: Duration = Duration::from_secs(36_525 * 864);
 
@@ -16,7 +18,7 @@ pub(crate) struct Policy<R> {
     /// Under a quota that grants all or nothing, the last rule that counted, so that what was used
     /// is still known afterwards.
     pub(crate) rule: R,
-    pub(crate) quota: Quota,
+    quota: PackedQuota,
 }
 
 pack_fields!(impl[R: Rule] for Policy<R> { largest, rule, quota });
@@ -42,7 +44,12 @@ impl<R: Rule> Policy<R> {
         let counts = quota.permits() > 0 && !quota.is_unlimited();
         let largest = if counts { R::largest(quota) } else { 0 };
         let rule = if largest > 0 { R::new(quota, options)? } else { unused()? };
-        Ok(Self { largest, rule, quota })
+        Ok(Self { largest, rule, quota: PackedQuota::new(quota) })
+    }
+
+    #[inline]
+    pub(crate) fn quota(&self) -> Quota {
+        self.quota.get()
     }
 
     /// Whether the quota needs state: it grants neither everything nor nothing.
@@ -59,7 +66,7 @@ impl<R: Rule> Policy<R> {
     }
 
     pub(crate) fn limit(&self) -> u64 {
-        match (self.counts(), self.quota.is_unlimited()) {
+        match (self.counts(), self.quota().is_unlimited()) {
             (true, _) => self.rule.limit(),
             (false, true) => u64::MAX,
             (false, false) => 0,
@@ -80,13 +87,15 @@ impl<R: Rule> Policy<R> {
         let (verdict, gauge) = if self.reaches_rule(&request) {
             self.rule.decide(state, clock, request)?
         } else {
-            let passes = request.n == 0 || request.is_forced() || self.quota.is_unlimited();
+            let passes = request.n == 0 || request.is_forced() || self.quota().is_unlimited();
             let verdict =
-                if passes { Ok(Permit::uncounted(request.n)) } else { Err(Denied::NEVER) };
+                if passes { Ok(Receipt::uncounted(request.n)) } else { Err(Denied::NEVER) };
             (verdict, if request.report { self.gauge(state, clock)? } else { Gauge::default() })
         };
+        let version = Version::Whole(state.version());
+        let verdict = verdict.map(|receipt| Receipt { version, ..receipt }.into());
         let Gauge { remaining, reset_nanos } = gauge;
-        let status = || Status { quota: self.quota, limit: self.limit(), remaining, reset_nanos };
+        let status = || Status { quota: self.quota(), limit: self.limit(), remaining, reset_nanos };
         Ok(Decision { verdict, status: if request.report { status() } else { Status::UNREPORTED } })
     }
 
@@ -101,11 +110,12 @@ impl<R: Rule> Policy<R> {
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
-        if n > 0 && permit.is_counted() {
-            self.rule.credit(state, clock, permit, n)
+        let is_void = !R::outlives_change(receipt) && receipt.version.differs_from(state.version());
+        if n > 0 && receipt.is_counted() && !is_void {
+            self.rule.credit(state, clock, receipt, n)
         } else {
             Ok(())
         }

@@ -15,10 +15,10 @@
 //! **Overflow.** Laps and refunds wrap, after 8 and 4 million. They only keep a head from recurring.
 
 use super::pack::pack_fields;
-use super::state::{HEAD_MAX, State};
+use super::state::{HEAD_MAX, HeapRing, State};
 use super::traits::{Gauge, Options, Outcome, Rule, last_where};
 use crate::base::sync::Backoff;
-use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
 pub(crate) const MOST_PERMITS: u64 = 1 << 16;
 const ONE_LAP: u64 = 1 << 18;
@@ -99,6 +99,8 @@ impl LogRule {
 }
 
 impl Rule for LogRule {
+    type Ring = HeapRing;
+
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         let limit = quota.permits();
         let capacity = options.capacity.unwrap_or(limit);
@@ -153,7 +155,7 @@ impl Rule for LogRule {
             if self.write(state, head, n, stamp)? && state.swap_head(head, self.advanced(head, n)) {
                 let remaining = gauge.remaining.saturating_sub(n);
                 let gauge = Gauge { remaining, reset_nanos: self.time_left(stamp, now_nanos) };
-                return Ok((Ok(Permit::new(n, stamp - 1)), gauge));
+                return Ok((Ok(Receipt::new(n, stamp - 1)), gauge));
             }
             backoff.spin();
         }
@@ -165,10 +167,10 @@ impl Rule for LogRule {
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
-        let stamp = permit.at_nanos + 1;
+        let stamp = receipt.at_nanos + 1;
         let expired = || self.time_left(stamp, clock.now_nanos()) == 0;
         'search: loop {
             let first = state.head()?;

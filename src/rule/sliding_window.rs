@@ -21,10 +21,10 @@
 //! met the very same total.
 
 use super::pack::pack_fields;
-use super::state::{HEAD_MAX, State};
+use super::state::{HEAD_MAX, HeapRing, State};
 use super::traits::{Gauge, Leasing, Options, Outcome, Rule, last_where};
 use crate::base::sync::Backoff;
-use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
 const MOST_SLOTS: usize = 4_000;
 const TOTAL_BITS: u32 = 46;
@@ -223,6 +223,8 @@ impl SlidingRule {
 }
 
 impl Rule for SlidingRule {
+    type Ring = HeapRing;
+
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         let (limit, slots, period_nanos) = (quota.permits(), options.slots, nanos(quota.period()));
         ensure!((1..=MOST_SLOTS).contains(&slots), "slots must be from 1 to 4,000, not {slots}");
@@ -272,10 +274,10 @@ impl Rule for SlidingRule {
                 n = n.min(self.entry_room().saturating_sub(view.newer(1)?));
             }
             if state.swap_head(view.head.0, view.head.plus(n)) {
-                let permit = Permit::new(n, now_nanos.max(end.saturating_sub(self.slot_nanos)));
+                let receipt = Receipt::new(n, now_nanos.max(end.saturating_sub(self.slot_nanos)));
                 let reset_nanos = end.saturating_add(self.period_nanos) - now_nanos;
                 let remaining = gauge.remaining.saturating_sub(n);
-                return Ok((Ok(permit), Gauge { remaining, reset_nanos }));
+                return Ok((Ok(receipt), Gauge { remaining, reset_nanos }));
             }
             backoff.spin();
         }
@@ -286,7 +288,7 @@ impl Rule for SlidingRule {
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
         loop {
@@ -296,12 +298,12 @@ impl Rule for SlidingRule {
                 continue;
             }
             let (own, open) =
-                (view.ending_after(permit.at_nanos)?.saturating_sub(1), view.newer(1)?);
+                (view.ending_after(receipt.at_nanos)?.saturating_sub(1), view.newer(1)?);
             if !view.is_current()? {
                 continue;
             }
             if own > 0 {
-                return view.backdate(own, permit.at_nanos, n);
+                return view.backdate(own, receipt.at_nanos, n);
             }
             if state.swap_head(view.head.0, view.head.minus(n.min(open))) {
                 return Ok(());

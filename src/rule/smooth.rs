@@ -2,10 +2,10 @@
 
 use super::meter::Meter;
 use super::pack::Pack;
-use super::state::State;
+use super::state::{HeapRing, State};
 use super::traits::{Options, Outcome, Rule};
 use super::warm_up::WarmUp;
-use crate::base::{Clock, ConfigError, Permit, Quota, Request};
+use crate::base::{Clock, ConfigError, Quota, Receipt, Request};
 
 #[derive(Clone, Copy, Debug)]
 pub enum SmoothRule {
@@ -33,6 +33,10 @@ impl Pack for SmoothRule {
 }
 
 impl Rule for SmoothRule {
+    type Ring = HeapRing;
+
+    const GIVES_TURNS: bool = true;
+
     fn largest(_: Quota) -> u64 {
         u64::MAX
     }
@@ -43,7 +47,6 @@ impl Rule for SmoothRule {
         }
         let mut meter = Meter::new(quota, 1, options.origin_nanos)?;
         meter.slack = meter.scale.ticks_in(1_000_000_000);
-        meter.size += meter.slack;
         Ok(Self::Banking(meter))
     }
 
@@ -76,17 +79,17 @@ impl Rule for SmoothRule {
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
         match self {
-            Self::Banking(meter) => meter.credit(state, clock, permit, n),
-            Self::Warming(warm_up) => warm_up.credit(state, clock, permit, n),
+            Self::Banking(meter) => meter.credit(state, clock, receipt, n),
+            Self::Warming(warm_up) => warm_up.credit(state, clock, receipt, n),
         }
     }
 
-    fn outlives_change(permit: &Permit) -> bool {
-        !Meter::<false>::has_turn(permit)
+    fn outlives_change(receipt: &Receipt) -> bool {
+        !Meter::<false>::has_turn(receipt)
     }
 
     fn convert<S: State>(

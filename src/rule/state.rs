@@ -2,8 +2,6 @@
 
 use std::convert::Infallible;
 
-use crossbeam_utils::CachePadded;
-
 use crate::base::sync::{AtomicU64, Ordering};
 
 /// The largest value of a head. The top bit belongs to the words' owner.
@@ -22,6 +20,12 @@ pub trait State {
     fn ring(&self, index: usize) -> Result<u64, Self::Stale>;
     fn swap_ring(&self, index: usize, old: u64, new: u64) -> bool;
 
+    /// The version of the rule that the words are under, for a receipt to record.
+    #[inline]
+    fn version(&self) -> u32 {
+        0
+    }
+
     /// Permits that leases could spend without notice. Read it after the head.
     #[inline]
     fn held_back(&self) -> u64 {
@@ -34,21 +38,40 @@ pub(crate) fn swap(word: &AtomicU64, old: u64, new: u64) -> bool {
     word.compare_exchange(old, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
 }
 
-/// Words that belong to one limiter for good.
-pub(crate) struct Words {
-    /// On a line of its own, so that a grant does not evict the rule from other cores.
-    head: CachePadded<AtomicU64>,
-    ring: Box<[AtomicU64]>,
+/// Storage for the words of a ring.
+pub trait Ring: AsRef<[AtomicU64]> + Send + Sync {
+    fn zeroed(len: usize) -> Self;
 }
 
-impl Words {
-    pub(crate) fn new(head: u64, ring_len: usize) -> Self {
-        let ring = (0..ring_len).map(|_| AtomicU64::new(0)).collect();
-        Self { head: AtomicU64::new(head).into(), ring }
+/// For a rule whose whole state is its head. It takes no space.
+pub(crate) type NoRing = [AtomicU64; 0];
+pub(crate) type HeapRing = Box<[AtomicU64]>;
+
+impl Ring for NoRing {
+    fn zeroed(_: usize) -> Self {
+        []
     }
 }
 
-impl State for Words {
+impl Ring for HeapRing {
+    fn zeroed(len: usize) -> Self {
+        (0..len).map(|_| AtomicU64::new(0)).collect()
+    }
+}
+
+/// Words that belong to one limiter for good.
+pub(crate) struct Words<G> {
+    head: AtomicU64,
+    ring: G,
+}
+
+impl<G: Ring> Words<G> {
+    pub(crate) fn new(head: u64, ring_len: usize) -> Self {
+        Self { head: AtomicU64::new(head), ring: G::zeroed(ring_len) }
+    }
+}
+
+impl<G: Ring> State for Words<G> {
     type Stale = Infallible;
 
     #[inline]
@@ -63,11 +86,11 @@ impl State for Words {
 
     #[inline]
     fn ring(&self, index: usize) -> Result<u64, Infallible> {
-        Ok(self.ring[index].load(Ordering::Acquire))
+        Ok(self.ring.as_ref()[index].load(Ordering::Acquire))
     }
 
     #[inline]
     fn swap_ring(&self, index: usize, old: u64, new: u64) -> bool {
-        swap(&self.ring[index], old, new)
+        swap(&self.ring.as_ref()[index], old, new)
     }
 }

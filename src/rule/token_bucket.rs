@@ -29,7 +29,7 @@ impl Rule for TokenRule {
     }
 
     fn first_head(&self, options: &Options) -> u64 {
-        options.initial.map_or(0, |initial| self.0.size.saturating_sub(self.0.raise(0, initial)))
+        options.initial.map_or(0, |initial| self.0.size().saturating_sub(self.0.raise(0, initial)))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::pack::Pack;
-use super::state::State;
-use crate::base::{Clock, ConfigError, Denied, Instant, Permit, Quota, Request};
+use super::state::{Ring, State};
+use crate::base::{Clock, ConfigError, Denied, Instant, Quota, Receipt, Request};
 
 /// The builder's settings. They stay the same when the quota changes.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +39,7 @@ pub struct Gauge {
 }
 
 /// A verdict, and what it left. The gauge is meaningful only if the request asked for a report.
-pub type Outcome = (Result<Permit, Denied>, Gauge);
+pub type Outcome = (Result<Receipt, Denied>, Gauge);
 
 /// An algorithm's immutable numbers, and its transitions on any [`State`].
 ///
@@ -47,6 +47,12 @@ pub type Outcome = (Result<Permit, Denied>, Gauge);
 /// race. In the other order, a thread that slept in between would judge new state by an old time,
 /// and refuse falsely.
 pub trait Rule: Pack + Send + Sync {
+    /// Where a limiter that has only this rule keeps its ring.
+    type Ring: Ring;
+
+    /// Whether every grant is a turn in a queue, and cannot be given back once others are behind it.
+    const GIVES_TURNS: bool = false;
+
     /// The largest request that could ever pass under `quota`, which has permits.
     fn largest(quota: Quota) -> u64 {
         quota.permits()
@@ -79,12 +85,12 @@ pub trait Rule: Pack + Send + Sync {
         request: Request,
     ) -> Result<Outcome, S::Stale>;
 
-    /// Gives back `n` of `permit`, if that keeps the bound.
+    /// Gives back `n` of `receipt`, if that keeps the bound.
     fn credit<S: State>(
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale>;
 
@@ -93,8 +99,8 @@ pub trait Rule: Pack + Send + Sync {
         Ok(false)
     }
 
-    /// Whether `permit` can still be credited after the quota has changed.
-    fn outlives_change(_permit: &Permit) -> bool {
+    /// Whether `receipt` can still be credited after the quota has changed.
+    fn outlives_change(_permit: &Receipt) -> bool {
         true
     }
 
@@ -135,7 +141,7 @@ pub trait Leasing: Rule {
         if unspent == 0 {
             return Ok(());
         }
-        self.credit(state, clock, &Permit::new(unspent, at_nanos), unspent)
+        self.credit(state, clock, &Receipt::new(unspent, at_nanos), unspent)
     }
 }
 

@@ -17,14 +17,14 @@
 //!
 //! **Overflow.** The queue is at most one reach long: 2 to 32,768 warm-ups, most often the latter.
 
-use super::meter::{is_last, permit};
+use super::meter::{is_last, receipt};
 use super::pack::pack_fields;
 use super::policy::YEAR;
 use super::scale::{self, Scale};
 use super::state::{HEAD_MAX, State};
 use super::traits::{Gauge, Options, Outcome};
 use crate::base::sync::Backoff;
-use crate::base::{Clock, ConfigError, Denied, Permit, Quota, Request, ensure, nanos};
+use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
 const RESOLUTION_BITS: u32 = 23;
 const MOST_PERMITS: u64 = 1 << 30;
@@ -140,7 +140,7 @@ impl WarmUp {
             if refusal.is_some() || !request.spends() {
                 // An anchor newer than the head could have put `next` on the wrong lap.
                 if state.head()? == head {
-                    let verdict = refusal.map_or(Ok(permit(&request, now_nanos, wait_nanos)), Err);
+                    let verdict = refusal.map_or(Ok(receipt(&request, now_nanos, wait_nanos)), Err);
                     return Ok((verdict, gauge(before)));
                 }
             } else if now > self.scale.tick_at(anchor) + self.reach() / 2 {
@@ -152,7 +152,7 @@ impl WarmUp {
             } else {
                 end.next = end.next.min(before.next.max(now + self.reach()));
                 if state.swap_head(head, self.encode(end)) {
-                    return Ok((Ok(permit(&request, now_nanos, wait_nanos)), gauge(end)));
+                    return Ok((Ok(receipt(&request, now_nanos, wait_nanos)), gauge(end)));
                 }
                 backoff.spin();
             }
@@ -165,7 +165,7 @@ impl WarmUp {
         &self,
         state: &S,
         clock: &impl Clock,
-        permit: &Permit,
+        receipt: &Receipt,
         n: u64,
     ) -> Result<(), S::Stale> {
         loop {
@@ -178,7 +178,7 @@ impl WarmUp {
                 let surcharge = self.surcharge(warmth) - self.surcharge(end.warmth);
                 Point { next: end.next.saturating_sub(price).saturating_sub(surcharge), warmth }
             };
-            if !is_last(&self.scale, permit, undo(permit.count).next) {
+            if !is_last(&self.scale, receipt, undo(receipt.count).next) {
                 return Ok(());
             }
             // Cooling keeps `next` within reach of the anchor.

@@ -15,7 +15,7 @@ use super::shard::{LARGEST_LEASE, Lease, Shard};
 use crate::base::sync::{AtomicU64, Ordering, current_core, set_shard_hint, shard_hint};
 use crate::base::{Clock, Decision, Instant, Mode, Permit, Request, Status};
 use crate::limiter::Plain;
-use crate::rule::{Leasing, State, Words};
+use crate::rule::{Leasing, Ring, State, Words};
 
 /// All rooms together are this part of the limit. A room that is held back while its lease is in
 /// transit is missed twice, which makes 1%.
@@ -25,8 +25,9 @@ const ROOMS_PER_LIMIT: u64 = 200;
 /// nothing to gain, and stays exact.
 const BUSY_NANOS: u64 = 50_000;
 
-pub struct Leases<R, C> {
-    pub(super) shared: Plain<R, C>,
+pub struct Leases<R: Leasing, C> {
+    /// Padded, so that writing its head does not evict the fields that every grant reads.
+    pub(super) shared: CachePadded<Plain<R, C>>,
     /// A power of two of them.
     shards: Box<[CachePadded<Shard>]>,
     /// The size of a lease. Zero if the limit is too small for leases.
@@ -36,15 +37,15 @@ pub struct Leases<R, C> {
 }
 
 /// The shared word, less the room of the open shards.
-struct HoldingBack<'a> {
-    words: &'a Words,
+struct HoldingBack<'a, G> {
+    words: &'a Words<G>,
     open: &'a AtomicU64,
     room: u64,
     /// Open shards that cannot have spent anything yet.
     fresh: u64,
 }
 
-impl State for HoldingBack<'_> {
+impl<G: Ring> State for HoldingBack<'_, G> {
     type Stale = Infallible;
 
     #[inline]
@@ -79,11 +80,16 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
         let limit = if shared.policy.counts() { shared.policy.limit() } else { 0 };
         let room = (limit / ROOMS_PER_LIMIT / shards as u64).min(LARGEST_LEASE);
         let shards = (0..shards).map(|_| CachePadded::default()).collect();
-        Self { shared, shards, room: if room > 1 { room } else { 0 }, open: CachePadded::default() }
+        Self {
+            shared: shared.into(),
+            shards,
+            room: if room > 1 { room } else { 0 },
+            open: CachePadded::default(),
+        }
     }
 
     #[inline]
-    fn state(&self, fresh: u64) -> HoldingBack<'_> {
+    fn state(&self, fresh: u64) -> HoldingBack<'_, R::Ring> {
         HoldingBack { words: &self.shared.words, open: &self.open, room: self.room, fresh }
     }
 
@@ -138,7 +144,9 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
         }
         let decision = self.ask_shared(request);
         match &decision.verdict {
-            Ok(permit) if permit.count < self.room => self.consider_lease(permit.at_nanos),
+            Ok(permit) if permit.count() < self.room && permit.receipt().is_counted() => {
+                self.consider_lease(permit.receipt().at_nanos)
+            }
             Err(denied)
                 if self.open.load(Ordering::Relaxed) > 0 && denied.retry_after().is_some() =>
             {
@@ -174,9 +182,7 @@ impl<R: Leasing, C: Clock> Leases<R, C> {
     fn consider_lease(&self, at_nanos: u64) {
         let plenty = Request::peek(self.room * (self.shards.len() as u64 + 1), 0);
         let rule = &self.shared.policy.rule;
-        if at_nanos == u64::MAX
-            || !matches!(rule.decide(&self.state(0), &Instant(at_nanos), plenty), Ok((Ok(_), _)))
-        {
+        if !matches!(rule.decide(&self.state(0), &Instant(at_nanos), plenty), Ok((Ok(_), _))) {
             return;
         }
         if shard_hint() == usize::MAX {

@@ -4,8 +4,8 @@ use std::{fmt, thread};
 
 use crate::base::{Clock, ConfigError, Decision, Permit, Request, ensure};
 use crate::limiter::{
-    Algorithm, Builder, Decide, FixedWindow, Kind, Limiter, Plain, SlidingWindow, TokenBucket,
-    WaitSite, describe,
+    Algorithm, Builder, Decide, FixedWindow, Kind, Limiter, Plain, Shape, SlidingWindow,
+    TokenBucket, WaitSite, describe,
 };
 use crate::rule::Leasing;
 
@@ -87,6 +87,10 @@ impl<T: Shardable> Decide for Sharded<T> {
 
     fn credit(&self, permit: &Permit, n: u64) {
         self.0.shared.credit(permit, n);
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::of::<T::Rule>()
     }
 
     fn wait_site(&self) -> WaitSite<'_> {

@@ -52,7 +52,7 @@ impl ChunkWait {
         op: impl FnOnce(&mut Context<'_>, usize) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let permit = ready!(self.poll(limiter, len as u64, cx)).map_err(no_quota)?;
-        let result = op(cx, permit.count.min(len as u64) as usize);
+        let result = op(cx, permit.count().min(len as u64) as usize);
         settle(limiter, permit, if let Poll::Ready(Ok(moved)) = result { moved } else { 0 });
         result
     }

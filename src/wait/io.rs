@@ -95,7 +95,7 @@ pub(super) fn smaller_chunk(
 }
 
 pub(super) fn settle(limiter: &impl Limiter, permit: Permit, moved: usize) {
-    if permit.count != moved as u64 {
+    if permit.count() != moved as u64 {
         limiter.settle(permit, moved as u64);
     }
 }

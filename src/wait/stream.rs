@@ -63,7 +63,7 @@ impl<S: Stream, L: Limiter> Stream for ThrottledStream<S, L> {
         }
         while let Some((_, owed @ 1..)) = this.held {
             match ready!(this.wait.poll(this.limiter, *owed, cx)) {
-                Ok(permit) => *owed -= permit.count,
+                Ok(permit) => *owed -= permit.count(),
                 Err(denied) => return Poll::Ready(this.held.take().map(|_| Err(denied))),
             }
         }

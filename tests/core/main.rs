@@ -7,6 +7,7 @@ mod changing;
 mod combined;
 mod config;
 mod keyed;
+mod permits;
 mod sharded;
 mod streams;
 mod support;
