@@ -7,7 +7,7 @@ use std::sync::{LockResult, PoisonError};
 use crate::memory::{self, LOCAL, SHARD_HINTS, Word};
 
 #[derive(Debug)]
-pub(crate) struct AtomicU64(Word);
+pub struct AtomicU64(Word);
 
 macro_rules! updates {
     ($($name:ident: $change:expr,)*) => {$(
