@@ -63,6 +63,8 @@ struct Memory {
     in_loom: bool,
     values: Vec<u64>,
     contended: Vec<Option<Rc<Contended>>>,
+    /// The words that loom is to have, including those that the race has yet to make.
+    for_loom: BTreeSet<usize>,
     written: BTreeSet<usize>,
     stall: Option<Stall>,
     /// The thread that made the last access, unless it has finished or yielded since.
@@ -99,9 +101,9 @@ thread_local! {
     pub(crate) static SHARD_HINTS: RefCell<[usize; MOST_THREADS]> = RefCell::default();
 }
 
-/// Starts a run, with only the clock's word.
+/// Starts a run, with only the words of the clock and the sequence.
 pub(crate) fn reset(in_loom: bool) {
-    MEMORY.set(Memory { in_loom, values: vec![0], ..Memory::default() });
+    MEMORY.set(Memory { in_loom, values: vec![0, 0], ..Memory::default() });
     SHARD_HINTS.set([usize::MAX; MOST_THREADS]);
     LOCAL.set(Local::new(0, true));
 }
@@ -112,13 +114,10 @@ pub(crate) fn start(words: &BTreeSet<usize>, bound: Option<usize>) {
         memory.written.clear();
         memory.bound = bound;
         memory.mode = if memory.in_loom { Mode::Loom } else { Mode::Serial };
-        let contended = |value| Contended {
-            atomic: AtomicU64::new(value),
-            footprints: array::from_fn(|_| AtomicBool::new(false)),
-        };
+        memory.for_loom = words.clone();
         let values = memory.values.iter().enumerate();
         memory.contended = values
-            .map(|(word, &value)| words.contains(&word).then(|| contended(value).into()))
+            .map(|(word, &value)| words.contains(&word).then(|| Contended::new(value)))
             .collect();
     });
 }
@@ -170,10 +169,14 @@ pub(crate) struct Word(usize);
 
 impl Word {
     const CLOCK: Self = Self(0);
+    pub(crate) const SEQUENCE: Self = Self(1);
 
     pub(crate) fn new(value: u64) -> Self {
         MEMORY.with_borrow_mut(|memory| {
-            assert!(memory.mode == Mode::Serial, "a model makes its atomics before the race");
+            if memory.mode != Mode::Serial {
+                let is_for_loom = memory.for_loom.contains(&memory.values.len());
+                memory.contended.push(is_for_loom.then(|| Contended::new(value)));
+            }
             memory.values.push(value);
             Self(memory.values.len() - 1)
         })
@@ -283,6 +286,11 @@ impl Word {
 }
 
 impl Contended {
+    fn new(value: u64) -> Rc<Self> {
+        let footprints = array::from_fn(|_| AtomicBool::new(false));
+        Rc::new(Self { atomic: AtomicU64::new(value), footprints })
+    }
+
     fn own_footprint(&self) -> &AtomicBool {
         &self.footprints[LOCAL.get().index]
     }

@@ -124,6 +124,41 @@ impl<T> DerefMut for MutexGuard<'_, T> {
     }
 }
 
+/// As in the standard library, a second initialiser blocks, and `get` is one acquiring load.
+#[derive(Debug)]
+pub(crate) struct OnceLock<T> {
+    is_set: AtomicU64,
+    initialising: Mutex<()>,
+    value: std::sync::OnceLock<T>,
+}
+
+impl<T> Default for OnceLock<T> {
+    fn default() -> Self {
+        Self { is_set: 0.into(), initialising: Mutex::default(), value: Default::default() }
+    }
+}
+
+impl<T> OnceLock<T> {
+    pub(crate) fn get(&self) -> Option<&T> {
+        (self.is_set.load(Ordering::Acquire) == 1).then(|| self.value.get().unwrap())
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| {
+            let _guard = self.initialising.lock();
+            if self.value.get().is_none() {
+                _ = self.value.set(make());
+                self.is_set.store(1, Ordering::Release);
+            }
+            self.value.get().unwrap()
+        })
+    }
+}
+
+pub(crate) fn next_sequence_number() -> u64 {
+    AtomicU64(Word::SEQUENCE).fetch_add(1, Ordering::Relaxed)
+}
+
 /// It does not yield to loom, so a retry that depends on another thread never ends, and is caught.
 pub(crate) struct Backoff;
 

@@ -12,11 +12,9 @@ pub struct Request {
     pub(crate) mode: Mode,
     /// The request passes if its permits are due within this time. Windows take it as zero.
     pub(crate) max_wait_nanos: u64,
-    /// How long ago the caller would have asked, had its timer been exact. Buckets may count the
-    /// grant from then, as they would a reservation.
-    pub(crate) late_nanos: u64,
-    /// Whether those ahead count in every limit of a `Combined`, and not only in the first.
-    pub(crate) ahead_in_all: bool,
+    /// Buckets may count the grant as made this long ago, and so pay for it with time that a full
+    /// bucket has let go to waste since. Whether it passes is still judged now. Windows take it as zero.
+    pub(crate) backdate_nanos: u64,
     /// Whether the status is wanted. A constant wherever a decision is inlined.
     pub(crate) report: bool,
 }
@@ -27,8 +25,8 @@ pub(crate) enum Mode {
     Take,
     /// Spend, whatever is left.
     Force,
-    /// Spend nothing: would it pass, if this many permits were taken first?
-    Peek { ahead: u64 },
+    /// Spend nothing: forecast the answer after this many more permits, each taken when it is due.
+    Peek { after: u64 },
 }
 
 impl Request {
@@ -36,7 +34,7 @@ impl Request {
 
     #[inline]
     const fn new(n: u64, mode: Mode) -> Self {
-        Self { n, mode, max_wait_nanos: 0, late_nanos: 0, ahead_in_all: false, report: false }
+        Self { n, mode, max_wait_nanos: 0, backdate_nanos: 0, report: false }
     }
 
     #[inline]
@@ -55,8 +53,8 @@ impl Request {
     }
 
     #[inline]
-    pub(crate) const fn peek(n: u64, ahead: u64) -> Self {
-        Self::new(n, Mode::Peek { ahead })
+    pub(crate) const fn peek(n: u64, after: u64) -> Self {
+        Self::new(n, Mode::Peek { after })
     }
 
     #[inline]
@@ -68,14 +66,14 @@ impl Request {
     #[inline]
     pub(crate) const fn is_plain(&self) -> bool {
         matches!(self.mode, Mode::Take)
-            && self.max_wait_nanos | self.late_nanos == 0
+            && self.max_wait_nanos | self.backdate_nanos == 0
             && !self.report
     }
 
     /// The same question, spending nothing.
     #[inline]
     pub(crate) const fn dry_run(self) -> Self {
-        Self { mode: Mode::Peek { ahead: self.ahead() }, ..self }
+        Self { mode: Mode::Peek { after: self.after() }, ..self }
     }
 
     #[inline]
@@ -89,8 +87,8 @@ impl Request {
     }
 
     #[inline]
-    pub(crate) const fn ahead(&self) -> u64 {
-        if let Mode::Peek { ahead } = self.mode { ahead } else { 0 }
+    pub(crate) const fn after(&self) -> u64 {
+        if let Mode::Peek { after } = self.mode { after } else { 0 }
     }
 
     /// Hands the request to a function that is not inlined.
@@ -103,13 +101,13 @@ impl Request {
         Decision { verdict, status: if self.report { status } else { Status::UNREPORTED } }
     }
 
-    /// For a sliding limit: the whole periods that those ahead fill, and the permits left over.
+    /// For a sliding limit: the whole periods that `after` fills, and the permits left over.
     #[inline]
     pub(crate) fn in_periods(&self, limit: u64) -> (u64, u64) {
-        if self.ahead() == 0 {
+        if self.after() == 0 {
             return (0, self.n.min(limit));
         }
-        let before_last = self.ahead().saturating_add(self.n) - 1;
+        let before_last = self.after().saturating_add(self.n) - 1;
         (before_last / limit, before_last % limit + 1)
     }
 }

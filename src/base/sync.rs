@@ -4,8 +4,8 @@
 
 use std::cell::Cell;
 
-pub(crate) use std::sync::Mutex;
 pub(crate) use std::sync::atomic::{AtomicU64, Ordering, fence};
+pub(crate) use std::sync::{Mutex, OnceLock};
 pub(crate) use std::thread::yield_now;
 
 /// Steps aside after a lost race, so that the winner keeps the cache line for several decisions.
@@ -37,6 +37,12 @@ pub(crate) fn shard_hint() -> usize {
 
 pub(crate) fn set_shard_hint(hint: usize) {
     SHARD_HINT.set(hint);
+}
+
+/// A number greater than any that this function has returned before, in any thread.
+pub(crate) fn next_sequence_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// The core that this thread runs on.

@@ -3,11 +3,8 @@
 use std::cmp::Reverse;
 
 use super::all_or_none::decide_all;
-use crate::base::{Decision, Denied, Mode, Permit, Request};
+use crate::base::{Decision, Denied, Permit, Request};
 use crate::limiter::{Decide, Limiter, Shape, WaitSite};
-
-/// Only the first limit wakes the line, so a waiter looks for changes in the others this often.
-const RECHECK_NANOS: u64 = 1_000_000_000;
 
 /// Several limits that grant together or not at all.
 ///
@@ -22,8 +19,7 @@ const RECHECK_NANOS: u64 = 1_000_000_000;
 /// A limit can itself be combined. A permit remembers six limits, so the sixth and any later ones are
 /// refunded as if they had all granted at the earliest of their times, and only if all of them counted.
 ///
-/// It costs nothing to make, so it can be put together for each request. Waiters stand in the first
-/// limit's line, so put a key's own limit first.
+/// It costs nothing to make, so it can be put together for each request.
 ///
 /// ```
 /// use tidegate::{Combined, FixedWindow, Limiter, Quota, TokenBucket};
@@ -37,6 +33,19 @@ const RECHECK_NANOS: u64 = 1_000_000_000;
 /// assert_eq!(limits.try_acquire(1).unwrap_err().limit_index(), 0);
 /// # Ok::<(), tidegate::ConfigError>(())
 /// ```
+///
+/// # Waiting
+///
+/// Put a key's own limit first. A waiter stays in the first limit's queue until it is served, and from
+/// the front of that it also queues for whichever other limit would keep it longest. So with
+/// `(own key, shared)`, all keys are served by the shared limit in the order that they came, and a key
+/// that must wait an hour for its own limit delays nobody else. With `(shared, own key)`, everyone who
+/// waits for the shared limit would wait out that hour behind it.
+///
+/// A waiter holds no permits, so it is served only when all its limits have them at the same moment.
+/// If it is refused while another thread backs out of a race, it asks again within a second. A blocked
+/// thread that overtakes others judges their needs by its own plans, except in the limits that they have
+/// queued for.
 #[derive(Clone, Copy, Debug)]
 pub struct Combined<L>(L);
 
@@ -134,16 +143,9 @@ impl<L: Limits> Limiter for Combined<L> {}
 
 impl<L: Limits> Decide for Combined<L> {
     fn decide(&self, request: Request) -> Decision {
-        // Those ahead in the queue are the first limit's, and may want nothing of the others.
-        let request_for = |index| match request.mode {
-            Mode::Peek { .. } if index > 0 && !request.ahead_in_all => {
-                Request { mode: Mode::Peek { ahead: 0 }, ..request }
-            }
-            _ => request,
-        };
         let limits = self.0.all();
         let mut strictest = None::<Decision>;
-        let decisions = limits.as_ref().iter().zip(decide_all(limits.as_ref(), request_for));
+        let decisions = limits.as_ref().iter().zip(decide_all(limits.as_ref(), |_| request));
         let receipts = decisions.flat_map(|(limit, Decision { verdict, status })| {
             let own = Decision {
                 verdict: verdict.as_ref().map(|_| Permit::uncounted(0)).map_err(|denied| *denied),
@@ -178,11 +180,16 @@ impl<L: Limits> Decide for Combined<L> {
         Shape { receipts, gives_turns }
     }
 
+    #[inline]
+    fn part(&self, index: usize) -> Option<&dyn Limiter> {
+        self.0.all().as_ref().get(index).copied()
+    }
+
     fn wake(&self) {
         self.0.all().as_ref().iter().for_each(|limit| limit.wake());
     }
 
     fn wait_site(&self) -> WaitSite<'_> {
-        WaitSite { recheck_nanos: RECHECK_NANOS, ..self.0.all().as_ref()[0].wait_site() }
+        self.0.all().as_ref()[0].wait_site()
     }
 }

@@ -13,7 +13,7 @@ use super::source::{Answer, Ask, GlobalLimiter, KeyedLimiter, Receipt, Rejection
 use crate::base::{Denied, Permit, Request, Status};
 use crate::keyed::Keyed;
 use crate::limiter::{Algorithm, Limiter};
-use crate::wait::Wait;
+use crate::wait::{Wait, has_queue};
 
 struct Global<L>(Arc<L>);
 
@@ -100,7 +100,7 @@ fn acquire<L: Limiter + 'static>(
 ) -> Step<Answer> {
     let Ask { cost, max_delay, .. } = *ask;
     // A request that could wait must not pass those that already do.
-    if max_delay.is_zero() || limiter.wait_site().queues.is_empty() {
+    if max_delay.is_zero() || !has_queue(limiter) {
         let decision = limiter.decide(Request::take(cost).reporting(true));
         if decision.verdict.is_ok() || max_delay.is_zero() {
             return Step::Now(answer(decision.verdict.map(receipt), decision.status));

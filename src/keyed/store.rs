@@ -89,8 +89,8 @@ impl<T: Algorithm> Store<T> {
         plan: usize,
         request: Request,
     ) -> Result<Decision, Stale> {
-        // The key may have been evicted just now, and have spent the time that it is late by.
-        let request = Request { late_nanos: 0, ..request };
+        // The key may have been evicted just now, and have spent the time that this would be backdated by.
+        let request = Request { backdate_nanos: 0, ..request };
         let overflow = self.plans.get(plan).shared(hash.0);
         let first = self.plans.view(overflow, overflow.tag())?;
         let now = Instant(self.plans.clock.now_nanos());

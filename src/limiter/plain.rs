@@ -1,7 +1,5 @@
 //! One rule on words of its own: what each of the six limiter types is inside.
 
-use std::sync::Arc;
-
 use super::verbs::{Decide, Shape, WaitSite};
 use crate::base::{Clock, ConfigError, Decision, Permit, Quota, Request};
 use crate::queue::WaitQueues;
@@ -11,7 +9,7 @@ pub struct Plain<R: Rule, C> {
     pub(crate) words: Words<R::Ring>,
     pub(crate) policy: Policy<R>,
     pub(crate) clock: C,
-    queues: Arc<WaitQueues>,
+    queues: WaitQueues,
 }
 
 impl<R: Rule, C: Clock> Plain<R, C> {
@@ -19,7 +17,7 @@ impl<R: Rule, C: Clock> Plain<R, C> {
         let options = Options { origin_nanos: clock.now_nanos(), ..options };
         let policy = Policy::<R>::new(quota, &options)?;
         let words = Words::new(policy.first_head(&options), policy.rule.ring_len());
-        Ok(Self { words, policy, clock, queues: Arc::default() })
+        Ok(Self { words, policy, clock, queues: WaitQueues::default() })
     }
 }
 

@@ -89,6 +89,12 @@ pub(crate) trait Decide {
 
     fn shape(&self) -> Shape;
 
+    /// The limiter at `index`, if this one is combined from several.
+    #[inline]
+    fn part(&self, _index: usize) -> Option<&dyn Limiter> {
+        None
+    }
+
     /// Has the front waiter ask again.
     fn wake(&self) {
         let WaitSite { queues, key, .. } = self.wait_site();
@@ -115,18 +121,16 @@ impl Shape {
 
 /// Where callers wait for a limiter.
 pub(crate) struct WaitSite<'a> {
-    pub(crate) queues: &'a Arc<WaitQueues>,
+    pub(crate) queues: &'a WaitQueues,
     pub(crate) key: u64,
-    /// A key has one line, whatever plans its waiters ask under.
+    /// A key has one queue, whatever plans its waiters ask under.
     pub(crate) plan: usize,
     pub(crate) clock: &'a dyn Clock,
-    /// The longest sleep, for a limiter that can change without waking the line.
-    pub(crate) recheck_nanos: u64,
 }
 
 impl<'a> WaitSite<'a> {
-    pub(crate) fn new(queues: &'a Arc<WaitQueues>, key: u64, clock: &'a dyn Clock) -> Self {
-        Self { queues, key, plan: 0, clock, recheck_nanos: u64::MAX }
+    pub(crate) fn new(queues: &'a WaitQueues, key: u64, clock: &'a dyn Clock) -> Self {
+        Self { queues, key, plan: 0, clock }
     }
 }
 
@@ -148,6 +152,11 @@ macro_rules! forward_decide {
 
         fn shape(&$self) -> $crate::limiter::Shape {
             $inner.shape()
+        }
+
+        #[inline]
+        fn part(&$self, index: usize) -> Option<&dyn $crate::limiter::Limiter> {
+            $inner.part(index)
         }
 
         fn wake(&$self) {

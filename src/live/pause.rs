@@ -6,7 +6,7 @@ use crate::base::sync::AtomicU64;
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::{Clock, Decision, Denied, Request, nanos};
 
-/// A pause is forgotten this long after its end, when no late waiter can be counted from inside it.
+/// A pause is forgotten this long after its end, when no grant can be backdated into it.
 const MEMORY_NANOS: u64 = 1_000_000_000;
 
 /// The word stands alone and publishes nothing, so every access is relaxed.
@@ -44,7 +44,7 @@ impl Pause {
             if since > MEMORY_NANOS {
                 _ = self.until_nanos.compare_exchange(until, 0, Relaxed, Relaxed);
             }
-            request.late_nanos = request.late_nanos.min(since);
+            request.backdate_nanos = request.backdate_nanos.min(since);
             return decide(request);
         }
         let Decision { mut verdict, mut status } = decide(request.dry_run());

@@ -1,7 +1,7 @@
 //! A limiter's plans, and decisions on a slot under them.
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::pause::Pause;
 use super::plan::Plan;
@@ -22,7 +22,7 @@ pub(crate) struct Plans<T: Algorithm> {
     pub(super) changing: Mutex<()>,
     pub(crate) pause: Pause,
     pub(crate) clock: T::Clock,
-    pub(crate) queues: Arc<WaitQueues>,
+    pub(crate) queues: WaitQueues,
 }
 
 /// A slot's state with the policy that it is under.
@@ -52,7 +52,7 @@ impl<T: Algorithm> Plans<T> {
             changing: Mutex::default(),
             pause: Pause::default(),
             clock,
-            queues: Arc::default(),
+            queues: WaitQueues::default(),
         })
     }
 

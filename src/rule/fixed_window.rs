@@ -106,10 +106,10 @@ impl Rule for FixedRule {
                 remaining: self.limit.saturating_sub(count),
                 reset_nanos: if count > 0 { until_end(window) } else { 0 },
             };
-            let wanted = request.n.saturating_add(request.ahead());
+            let wanted = request.n.saturating_add(request.after());
             let left = self.limit.saturating_sub(count);
             if wanted > left && !request.is_forced() {
-                let filled = if request.ahead() > 0 { (wanted - left - 1) / self.limit } else { 0 };
+                let filled = if request.after() > 0 { (wanted - left - 1) / self.limit } else { 0 };
                 let denied = Denied::after(until_end(window.saturating_add(filled)));
                 return Ok((Err(denied), gauge(count)));
             }

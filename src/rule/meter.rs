@@ -131,13 +131,13 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
             let level = state.head()?;
             let now_nanos = clock.now_nanos();
             let now = self.scale.tick_at(now_nanos);
-            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
+            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.backdate_nanos));
             // An idle level gives no wait whether or not it is brought up to now. Leaving that out
             // lets a refusal be worked out while the clock is still being read.
             let (held_back, mut start) = (state.held_back(), level);
-            if held_back > 0 || request.ahead() > 0 || request.is_forced() {
+            if held_back > 0 || request.after() > 0 || request.is_forced() {
                 rarely();
-                start = self.raise(level.max(self.raise(asked, held_back)), request.ahead());
+                start = self.raise(level.max(self.raise(asked, held_back)), request.after());
             }
             let paid = if PAYS_FIRST { start + cost } else { start };
             let wait = paid.saturating_sub(self.slack + now);

@@ -115,9 +115,9 @@ impl WarmUp {
             let (head, anchor) = (state.head()?, state.ring(ANCHOR)?);
             let now_nanos = clock.now_nanos();
             let now = self.scale.tick_at(now_nanos);
-            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.late_nanos));
+            let asked = self.scale.tick_at(now_nanos.saturating_sub(request.backdate_nanos));
             let before = self.decode(head, anchor).cooled(asked);
-            let start = self.take(before, request.ahead());
+            let start = self.take(before, request.after());
             let mut end = self.take(start, request.n);
             let until = |tick: u64| self.scale.start_of(tick).saturating_sub(now_nanos).max(1);
             let wait_nanos = if start.next > now { until(start.next) } else { 0 };

@@ -1,10 +1,13 @@
+//! Waiting as a future, on tokio's timers.
+
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
-use super::waiter::{Step, Waiter};
+use super::queued::{Sleeper, Step};
+use super::waiter::Waiter;
 use crate::base::{Denied, Permit};
 use crate::limiter::Limiter;
 
@@ -18,9 +21,7 @@ pub(super) struct AsyncWaiter {
 
 impl AsyncWaiter {
     pub(super) fn new(n: u64, timeout: Duration) -> Self {
-        let mut waiter = Waiter::new(n, timeout);
-        waiter.may_lapse = true;
-        Self { waiter, timer: None }
+        Self { waiter: Waiter::new(n, timeout, Sleeper::Future), timer: None }
     }
 
     pub(super) fn poll(
@@ -43,9 +44,12 @@ impl AsyncWaiter {
 
 /// The future of [`Wait::acquire_async`](crate::Wait::acquire_async).
 ///
-/// It joins the line when it is first polled, and leaves when it is dropped. If it is kept but no longer
-/// polled, those behind it go past, a little late. Behind several such futures in a row, a waiter can be
-/// late by some seconds, or by a small multiple of the time that it has already waited.
+/// It joins the queue when it is first polled, and leaves when it is dropped.
+///
+/// If it is kept but no longer polled, the waiter behind it goes past 100 ms after its turn, and it has
+/// its place back when it is polled again. Behind several such futures in a row, a waiter can be late by
+/// some seconds, or by a small multiple of the time that it has already waited. For instance, if a pause
+/// is ended after 5 s, a waiter behind two of them is served at 15 s.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Acquire<L> {

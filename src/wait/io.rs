@@ -1,7 +1,9 @@
+//! [`Throttled`], and its blocking reads and writes.
+
 use std::io::{self, Read, Write};
 
-use super::Wait;
-use crate::base::{Denied, Permit};
+use super::chunk::{first_chunk, no_quota, settle, smaller_chunk};
+use super::verbs::Wait;
 use crate::limiter::Limiter;
 
 /// A reader or writer that pays one permit for each byte.
@@ -24,7 +26,7 @@ pub struct Throttled<T, L> {
     pub(super) inner: T,
     pub(super) limiter: L,
     #[cfg(feature = "tokio")]
-    pub(super) waits: super::async_io::Waits,
+    pub(super) waits: super::async_chunk::Waits,
 }
 
 impl<T, L: Limiter> Throttled<T, L> {
@@ -71,37 +73,6 @@ impl<T, L: Limiter> Throttled<T, L> {
         settle(&self.limiter, permit, *result.as_ref().unwrap_or(&0));
         result
     }
-}
-
-/// How much of `len` to pay for at once: enough to keep calls few, and little enough to keep the flow even.
-pub(super) fn first_chunk(limiter: &impl Limiter, len: u64) -> u64 {
-    let status = limiter.status();
-    let in_10_ms =
-        u128::from(status.quota.permits()) * 10_000_000 / status.quota.period().as_nanos();
-    u64::try_from(in_10_ms).unwrap_or(u64::MAX).max(status.limit / 128).max(1).min(len)
-}
-
-/// What to try after `chunk` proved more than the limiter ever grants.
-pub(super) fn smaller_chunk(
-    limiter: &impl Limiter,
-    chunk: u64,
-    denied: Denied,
-) -> Result<u64, Denied> {
-    match limiter.status().limit {
-        _ if chunk <= 1 => Err(denied),
-        limit if (1..chunk).contains(&limit) => Ok(limit),
-        _ => Ok(chunk / 2),
-    }
-}
-
-pub(super) fn settle(limiter: &impl Limiter, permit: Permit, moved: usize) {
-    if permit.count() != moved as u64 {
-        limiter.settle(permit, moved as u64);
-    }
-}
-
-pub(super) fn no_quota(denied: Denied) -> io::Error {
-    io::Error::new(io::ErrorKind::QuotaExceeded, denied)
 }
 
 impl<T: Read, L: Limiter> Read for Throttled<T, L> {

@@ -1,3 +1,5 @@
+//! [`ThrottledStream`].
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -5,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use futures_core::Stream;
 use pin_project_lite::pin_project;
 
-use super::async_io::ChunkWait;
+use super::async_chunk::ChunkWait;
 use crate::base::Denied;
 use crate::limiter::Limiter;
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 use crate::base::Quota;
 use crate::limiter::{Limiter, TokenBucket};
 use crate::live::Adjustable;
+use crate::queued::{self, Sleeper};
 use crate::race::Race;
 use crate::steps::*;
 use crate::sync::{AtomicU64, Ordering};
-use crate::waiter::{self, Waiter};
+use crate::waiter::Waiter;
 
 /// The task that waits as a future does, and is passed over if it is late.
 const FUTURE: usize = 0;
@@ -39,7 +40,7 @@ impl<L: Limiter> Executor<L> {
     fn poll(&self, task: &Arc<Task>) {
         let mut waiter = task.waiter.lock().unwrap();
         let waker = Waker::from(task.clone());
-        if let Some(waiter::Step::Done(verdict)) =
+        if let Some(queued::Step::Done(verdict)) =
             waiter.as_mut().map(|w| w.step(&self.limiter, &waker))
         {
             (*waiter, *task.served.lock().unwrap()) = (None, verdict.unwrap().count());
@@ -56,7 +57,7 @@ impl<L: Limiter> Executor<L> {
 }
 
 impl<L> Drop for Executor<L> {
-    /// A waiting task and its line own each other.
+    /// A waiting task and its queue own each other.
     fn drop(&mut self) {
         self.tasks.iter().for_each(|task| drop(task.waiter.lock().map(|mut waiter| waiter.take())));
     }
@@ -109,8 +110,8 @@ fn directly<L: Limiter + 'static>(step: Step<dyn Limiter>) -> Step<Executor<L>> 
 
 fn arrive<L: Limiter + 'static>(task: usize, n: u64) -> Step<Executor<L>> {
     act(&format!("task {task} waits for {n}"), move |executor| {
-        let mut waiter = Waiter::new(n, Duration::MAX);
-        waiter.may_lapse = task == FUTURE;
+        let sleeper = if task == FUTURE { Sleeper::Future } else { Sleeper::Thread };
+        let waiter = Waiter::new(n, Duration::MAX, sleeper);
         *executor.tasks[task].waiter.lock().unwrap() = Some(waiter);
         executor.poll(&executor.tasks[task]);
     })
