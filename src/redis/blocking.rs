@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Error, Grant, RedisLimiter, Store, Unavailable};
-use crate::{ConfigError, Status};
+use crate::{ConfigError, Quota, Status};
 
 /// A [`RedisLimiter`] whose calls block the thread, from [`RedisLimiter::blocking`].
 ///
@@ -59,6 +59,7 @@ impl BlockingLimiter {
         acquire_timeout(n: u64, timeout: Duration) -> Grant;
         charge(n: u64) -> Grant;
         status() -> Status;
+        status_each() -> Vec<Status>;
         refund(grant: Grant) -> ();
         settle(grant: Grant, actual: u64) -> ();
         reset() -> ();
@@ -72,6 +73,30 @@ impl BlockingLimiter {
     ) -> (Result<Grant, Error>, Option<Status>) {
         let outcome = block_on(self.0.try_acquire_with_status(key, n));
         outcome.unwrap_or_else(|cause| (Err(cause.into()), None))
+    }
+
+    /// See [`RedisLimiter::try_acquire_each`].
+    pub fn try_acquire_each<const N: usize>(
+        &self,
+        key: impl AsRef<[u8]>,
+        costs: [u64; N],
+    ) -> Result<[Grant; N], Error> {
+        block_on(self.0.try_acquire_each(key, costs))?
+    }
+
+    /// See [`RedisLimiter::try_acquire_each_with_status`].
+    pub fn try_acquire_each_with_status(
+        &self,
+        key: impl AsRef<[u8]>,
+        costs: &[u64],
+    ) -> (Result<Vec<Grant>, Error>, Vec<Status>) {
+        let outcome = block_on(self.0.try_acquire_each_with_status(key, costs));
+        outcome.unwrap_or_else(|cause| (Err(cause.into()), Vec::new()))
+    }
+
+    /// See [`RedisLimiter::quota`].
+    pub fn quota(&self, quotas: impl AsRef<[Quota]>) -> Result<Self, ConfigError> {
+        self.0.quota(quotas).map(Self)
     }
 
     /// See [`RedisLimiter::plan`].

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::key::KeyForm;
 use super::lease::Terms;
-use super::outage::LocalShare;
 use super::plan::{MAX_LIMITS, Plan, Site};
 use super::shared::Shared;
+use super::shares::Shares;
 use super::{Limit, Outage, RedisLimiter, Store};
 use crate::base::{DEFAULT_PLAN, ensure};
 use crate::{ConfigError, Quota};
@@ -18,6 +19,7 @@ pub struct RedisBuilder {
     name: String,
     limits: Vec<Limit>,
     plans: Vec<(String, Vec<Quota>)>,
+    key_form: KeyForm,
     outage: Outage,
     batch: Option<u64>,
     life: Option<Duration>,
@@ -30,6 +32,7 @@ impl RedisBuilder {
             name: name.into(),
             limits: vec![limit],
             plans: Vec::new(),
+            key_form: KeyForm::default(),
             outage: Outage::default(),
             batch: None,
             life: None,
@@ -48,6 +51,25 @@ impl RedisBuilder {
     pub fn plan(mut self, name: &str, quotas: impl AsRef<[Quota]>) -> Self {
         self.plans.push((name.into(), quotas.as_ref().into()));
         self
+    }
+
+    /// Stores each key under its SHA-256 digest, so that a secret such as an API key never reaches
+    /// Redis, its logs or its backups. A key can then have up to 16 KiB.
+    ///
+    /// The key `abc` of the limiter `api` becomes `tidegate:v1:{api:ba7816bf…15ad}:tb0`, as
+    /// `printf abc | sha256sum` shows. A digest does not hide a key that can be guessed, such as an
+    /// address. Nodes must agree on this setting, and turning it on starts every key afresh.
+    ///
+    /// ```
+    /// use tidegate::Quota;
+    /// use tidegate::redis::{Limit, RedisLimiter, Store};
+    ///
+    /// let (store, limit) = (Store::open("redis://127.0.0.1")?, Limit::token_bucket(Quota::per_second(10)));
+    /// let by_api_key = RedisLimiter::builder(&store, "api", limit).digest_keys().build()?;
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub fn digest_keys(self) -> Self {
+        Self { key_form: KeyForm::Digest, ..self }
     }
 
     /// Chooses what happens while Redis gives no answer. The default is [`Outage::Refuse`].
@@ -73,11 +95,11 @@ impl RedisBuilder {
     /// # Errors
     /// If a quota or option is outside the [documented range](super#range), or two plans have one name.
     pub fn build(self) -> Result<RedisLimiter, ConfigError> {
-        let Self { store, name, limits, plans, outage, batch, life } = self;
+        let Self { store, name, limits, plans, key_form, outage, batch, life } = self;
         ensure!(limits.len() <= MAX_LIMITS, "a limiter has at most {MAX_LIMITS} limits");
         ensure!(batch.is_some() || life.is_none(), "lease_lifetime has no effect without lease");
         let terms = batch.map(|batch| Terms::new(batch, life)).transpose()?;
-        let site = Site::new(store, &name, &limits)?;
+        let site = Site::new(store, &name, &limits, key_form)?;
 
         let defaults: Vec<_> = limits.iter().map(|limit| limit.quota).collect();
         let mut checked = vec![(DEFAULT_PLAN, Plan::new(&limits, &defaults)?)];
@@ -87,12 +109,12 @@ impl RedisBuilder {
             checked.push((name, Plan::new(&limits, quotas)?));
         }
         let local = match outage {
-            Outage::Local { nodes } => Some(LocalShare::new(nodes, &limits, &plans)?),
+            Outage::Local { nodes } => Some(Shares::new(nodes, &limits, &plans)?),
             _ => None,
         };
         let shared = Shared::new(name, site, limits, outage, local, terms);
         for (name, plan) in checked {
-            shared.install(name, plan)?;
+            shared.install(shared.listing_for(name)?, plan);
         }
         Ok(RedisLimiter::on_default_plan(shared))
     }

@@ -6,24 +6,25 @@ use std::time::Duration;
 
 use tokio::task::coop::consume_budget;
 
-use super::key::check_key;
 use super::lease::Leases;
+use super::origin::{Origin, PlanId};
 use super::outcome::Source;
+use super::plan::Plan;
 use super::rule::Verb;
-use super::shared::{Named, Shared};
+use super::shared::{Choice, Named, Shared, plan_or_default};
 use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
 use crate::base::{DEFAULT_PLAN, Receipt, Request};
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
 /// A limit for each key, shared by every process that uses the same [`Store`] and name.
 ///
-/// A key is any bytes, up to 1,024 of them. Clones are cheap and share everything. The calls need a
+/// A key is any bytes, up to 1,024 of them, or more [by digest](RedisBuilder::digest_keys).
+/// Clones are cheap and share everything. The calls need a
 /// Tokio runtime with I/O and timers; without one, use [`blocking`](Self::blocking).
 #[derive(Clone)]
 pub struct RedisLimiter {
     pub(super) shared: Arc<Shared>,
-    /// An index into `Shared::plans`.
-    plan: usize,
+    pub(super) choice: Choice,
 }
 
 /// A verdict, and the status that it left if that is known.
@@ -36,7 +37,7 @@ impl RedisLimiter {
     }
 
     pub(super) fn on_default_plan(shared: Shared) -> Self {
-        Self { shared: Arc::new(shared), plan: 0 }
+        Self { shared: Arc::new(shared), choice: Choice::Plan(PlanId::of(DEFAULT_PLAN)) }
     }
 
     /// The same limiter, deciding under the named plan. A key that moves between plans keeps what
@@ -45,7 +46,22 @@ impl RedisLimiter {
     /// # Errors
     /// If there is no plan of that name.
     pub fn plan(&self, name: &str) -> Result<Self, ConfigError> {
-        Ok(Self { plan: self.shared.find_plan(name)?, shared: self.shared.clone() })
+        Ok(Self { choice: Choice::Plan(self.shared.find_plan(name)?), shared: self.shared.clone() })
+    }
+
+    /// The same limiter, deciding under a quota of the caller's own, as it comes from a database: a
+    /// [`Quota`], or an array with one for each limit. See [`key`](Self::key) for an example.
+    ///
+    /// The quota travels with each call and is not kept, so there can be any number of them. A key
+    /// keeps what it has used: one that took 6 under 10 a minute has 94 left under 100 a minute.
+    /// These calls lease nothing, and under [`Outage::Local`] they fail as under [`Outage::Refuse`].
+    ///
+    /// # Errors
+    /// If a quota is outside the [documented range](super#range). Nothing is sent or changed.
+    pub fn quota(&self, quotas: impl AsRef<[Quota]>) -> Result<Self, ConfigError> {
+        let plan = Plan::new(&self.shared.limits, quotas.as_ref())?;
+        let choice = Choice::Quotas(Named::unlisted(Arc::new(plan)));
+        Ok(Self { choice, shared: self.shared.clone() })
     }
 
     /// Changes the default plan. See [`set_plan`](Self::set_plan).
@@ -60,6 +76,17 @@ impl RedisLimiter {
     /// If a quota is outside the [documented range](super#range), or there are 32 plans already.
     pub fn set_plan(&self, name: &str, quotas: impl AsRef<[Quota]>) -> Result<(), ConfigError> {
         self.shared.set_plan(name, quotas.as_ref())
+    }
+
+    /// Removes a plan on this node, which makes room for another.
+    ///
+    /// Its keys keep what they have used. A clone that [chose](Self::plan) it decides under the
+    /// default plan, until there is a plan of that name again.
+    ///
+    /// # Errors
+    /// If there is no plan of that name, or it is the default.
+    pub fn remove_plan(&self, name: &str) -> Result<(), ConfigError> {
+        self.shared.remove_plan(name)
     }
 
     /// Takes `n` of the key's permits, or none. Zero always passes, and changes nothing.
@@ -96,14 +123,16 @@ impl RedisLimiter {
     }
 
     /// Takes `n` permits whether or not they are there. See [`Limiter::charge`](crate::Limiter::charge).
+    ///
+    /// A grant that [is degraded](Grant::is_degraded) means that Redis did not confirm the charge.
     pub async fn charge(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
         let (key, named) = (key.as_ref(), self.current());
-        check_key(key)?;
+        self.check_key(key)?;
         if n == 0 {
-            return Ok(Grant::shared(Permit::uncounted(0)));
+            return Ok(Grant::new(Permit::uncounted(0), Source::Shared, named.origin()));
         }
         match named.plan.run(&self.shared.site, key, Verb::Charge { n }).await {
-            Ok(reply) => Ok(Grant::shared(reply.permit(n))),
+            Ok(reply) => Ok(Grant::new(reply.permit(n), Source::Shared, named.origin())),
             Err(cause) => self.degrade(&named, key, Request::force(n), cause).0,
         }
     }
@@ -111,47 +140,15 @@ impl RedisLimiter {
     /// How much the key has left in Redis. It spends and stores nothing, and fails during an outage.
     pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, Error> {
         let (key, named) = (key.as_ref(), self.current());
-        check_key(key)?;
+        self.check_key(key)?;
         let reply = named.plan.run(&self.shared.site, key, Verb::Status).await?;
         Ok(named.plan.read(&reply, 0).1)
-    }
-
-    /// Gives a grant back to its key, on the plan that it was taken under. See
-    /// [`Limiter::refund`](crate::Limiter::refund).
-    pub async fn refund(&self, key: impl AsRef<[u8]>, grant: Grant) -> Result<(), Error> {
-        self.settle(key, grant, 0).await
-    }
-
-    /// Corrects an estimate: refunds what `grant` took above `actual`, or charges what it lacks.
-    pub async fn settle(
-        &self,
-        key: impl AsRef<[u8]>,
-        grant: Grant,
-        actual: u64,
-    ) -> Result<(), Error> {
-        let (key, named, Grant { permit, source, .. }) = (key.as_ref(), self.current(), grant);
-        check_key(key)?;
-        match (source, &self.shared.local) {
-            (Source::LocalShare, Some(local)) => {
-                local.key(key, &named.name)?.settle(permit, actual)
-            }
-            (Source::Shared, _) if actual > permit.count() => {
-                self.charge(key, actual - permit.count()).await?;
-            }
-            (Source::Shared, _) if actual < permit.count() && permit.receipt().is_counted() => {
-                let refund = Verb::Refund { n: permit.count() - actual, of: &permit.receipt() };
-                named.plan.run(&self.shared.site, key, refund).await?;
-                self.shared.each_lease_table(|leases| leases.forget_refusal(key));
-            }
-            _ => {}
-        }
-        Ok(())
     }
 
     /// Forgets the key, as if it had never been seen.
     pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), Error> {
         let key = key.as_ref();
-        check_key(key)?;
+        self.check_key(key)?;
         if let Some(local) = &self.shared.local {
             local.reset(key);
         }
@@ -161,7 +158,14 @@ impl RedisLimiter {
     }
 
     pub(super) fn current(&self) -> Arc<Named> {
-        unpoisoned(self.shared.plans.read())[self.plan].clone()
+        match &self.choice {
+            Choice::Plan(id) => plan_or_default(&unpoisoned(self.shared.plans.read()), *id).clone(),
+            Choice::Quotas(named) => named.clone(),
+        }
+    }
+
+    pub(super) fn check_key(&self, key: &[u8]) -> Result<(), ConfigError> {
+        self.shared.site.namespace.check(key)
     }
 
     pub(super) async fn take(
@@ -189,14 +193,17 @@ impl RedisLimiter {
         report: bool,
     ) -> Option<Outcome> {
         self.shared.terms?;
+        let Choice::Plan(id) = self.choice else { return None };
         let plans = unpoisoned(self.shared.plans.read());
-        let (verdict, status) = plans[self.plan].leases.as_ref()?.take(key, n, report)?;
+        let named = plan_or_default(&plans, id);
+        let (verdict, status) = named.leases.as_ref()?.take(key, n, report)?;
+        let origin = Origin { plan: named.id(), rules: None, limit: None };
         // A refusal is remembered for callers that will not wait.
-        (verdict.is_ok() || max_wait.is_zero()).then(|| shared(verdict, status))
+        (verdict.is_ok() || max_wait.is_zero()).then(|| shared(verdict, status, origin))
     }
 
     async fn take_remote(&self, key: &[u8], n: u64, max_wait: Duration, report: bool) -> Outcome {
-        if let Err(error) = check_key(key) {
+        if let Err(error) = self.check_key(key) {
             return (Err(error.into()), None);
         }
         let named = self.current();
@@ -206,7 +213,7 @@ impl RedisLimiter {
         let foregone = if n == 0 { Some(Ok(Permit::uncounted(0))) } else { plan.never(n).map(Err) };
         if let Some(verdict) = foregone {
             let reply = if report { plan.run(site, key, Verb::Status).await.ok() } else { None };
-            return shared(verdict, reply.map(|reply| plan.read(&reply, n).1));
+            return shared(verdict, reply.map(|reply| plan.read(&reply, n).1), named.origin());
         }
 
         let sent = leases.as_ref().map(Leases::sending);
@@ -234,29 +241,26 @@ impl RedisLimiter {
                 leases.refused(key, n, *denied, status, sent);
                 // A batch may have arrived meanwhile, with the very permits that Redis lacked.
                 if let Some((Ok(permit), status)) = leases.take(key, n, report) {
-                    return shared(Ok(permit), status);
+                    return shared(Ok(permit), status, named.origin());
                 }
             }
             _ => {}
         }
-        shared(verdict, Some(status))
+        shared(verdict, Some(status), named.origin())
     }
 
     fn degrade(&self, named: &Named, key: &[u8], request: Request, cause: Unavailable) -> Outcome {
-        let local = match (&self.shared.local, self.shared.outage) {
-            (Some(local), _) => local.key(key, &named.name),
-            (None, Outage::Admit) => {
+        let decision = match self.shared.shares(key, named) {
+            Ok(Some(shares)) => shares.with(None, |share| share.decide(request)),
+            Ok(None) if self.shared.outage == Outage::Admit => {
                 let permit = Permit::uncounted(request.n);
-                return (Ok(Grant::new(permit, Source::Admitted)), None);
+                return (Ok(Grant::new(permit, Source::Admitted, named.origin())), None);
             }
-            (None, _) => return (Err(cause.into()), None),
-        };
-        let decision = match local {
-            Ok(local) => local.decide(request),
+            Ok(None) => return (Err(cause.into()), None),
             Err(error) => return (Err(error.into()), None),
         };
         let verdict = match decision.verdict {
-            Ok(permit) => Ok(Grant::new(permit, Source::LocalShare)),
+            Ok(permit) => Ok(Grant::new(permit, Source::LocalShare, named.origin())),
             // Too large for the share is not too large for the quota, so "never" would be untrue.
             Err(denied) if denied.retry_after().is_none() => return (Err(cause.into()), None),
             Err(denied) => Err(Error::Denied { denied, degraded: true }),
@@ -266,8 +270,8 @@ impl RedisLimiter {
 }
 
 #[inline]
-fn shared(verdict: Result<Permit, Denied>, status: Option<Status>) -> Outcome {
-    (verdict.map(Grant::shared).map_err(Error::from), status)
+fn shared(verdict: Result<Permit, Denied>, status: Option<Status>, origin: Origin) -> Outcome {
+    (verdict.map(|permit| Grant::new(permit, Source::Shared, origin)).map_err(Error::from), status)
 }
 
 impl fmt::Debug for RedisLimiter {
@@ -276,7 +280,7 @@ impl fmt::Debug for RedisLimiter {
         let quotas: Vec<_> = named.plan.rules.iter().map(|rule| rule.quota).collect();
         f.debug_struct("RedisLimiter")
             .field("name", &self.shared.name)
-            .field("plan", &named.name)
+            .field("plan", &named.listing.as_ref().map(|listing| &listing.name))
             .field("quotas", &quotas)
             .field("store", &self.shared.site.store)
             .finish_non_exhaustive()

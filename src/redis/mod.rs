@@ -2,20 +2,27 @@
 
 mod blocking;
 mod builder;
+mod each;
+mod for_key;
 mod key;
 mod lease;
 mod limit;
 mod limiter;
+mod origin;
 mod outage;
 mod outcome;
 mod plan;
 mod rule;
+mod script;
+mod settle;
 mod shared;
+mod shares;
 mod store;
 mod wait;
 
 pub use blocking::BlockingLimiter;
 pub use builder::RedisBuilder;
+pub use for_key::RedisKey;
 pub use limit::Limit;
 pub use limiter::RedisLimiter;
 pub use outage::Outage;

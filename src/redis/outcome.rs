@@ -4,15 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::origin::Origin;
 use crate::{ConfigError, Denied, Permit};
 
 /// A [`Permit`] from a [`RedisLimiter`](super::RedisLimiter), which also knows who granted it.
 ///
 /// Ignoring it is free; keep it to refund or settle it later.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub struct Grant {
     pub(super) permit: Permit,
     pub(super) source: Source,
+    pub(super) origin: Origin,
     /// Whether the permit's delay has been slept through already.
     pub(super) waited: bool,
 }
@@ -26,12 +28,9 @@ pub(super) enum Source {
 }
 
 impl Grant {
-    pub(super) fn new(permit: Permit, source: Source) -> Self {
-        Self { permit, source, waited: false }
-    }
-
-    pub(super) fn shared(permit: Permit) -> Self {
-        Self::new(permit, Source::Shared)
+    #[inline]
+    pub(super) fn new(permit: Permit, source: Source, origin: Origin) -> Self {
+        Self { permit, source, origin, waited: false }
     }
 
     /// How many permits were granted.
@@ -47,6 +46,16 @@ impl Grant {
     /// Whether the [`Outage`](super::Outage) policy granted this, because Redis did not answer.
     pub const fn is_degraded(&self) -> bool {
         !matches!(self.source, Source::Shared)
+    }
+}
+
+impl fmt::Debug for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grant")
+            .field("count", &self.count())
+            .field("delay", &self.delay())
+            .field("source", &self.source)
+            .finish_non_exhaustive()
     }
 }
 

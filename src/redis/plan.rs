@@ -1,42 +1,59 @@
-//! One quota for each limit, and the script that applies them together.
+//! One quota for each limit, and the script call that applies them together.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, Script, Value};
+use redis::{Cmd, Value};
 
-use super::key::Namespace;
+use super::key::{KeyForm, Namespace};
 use super::limit::{Algorithm, Limit};
 use super::rule::{Answer, Rule, Verb};
+use super::script::Script;
 use super::{Store, Unavailable};
 use crate::base::ensure;
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
 pub(super) const MAX_LIMITS: usize = 6;
+/// How often a call is sent while its script indexes a log. The longest log takes about 180.
+const MAX_ROUNDS: usize = 400;
+
+/// The permits that a call asks of each limit. With zero a limit only gives its status, and with
+/// `None` it takes no part.
+pub(super) type Costs = [Option<u64>; MAX_LIMITS];
 
 /// Where a limiter's state is. All of its plans share it.
 pub(super) struct Site {
     pub(super) store: Store,
-    namespace: Namespace,
+    pub(super) namespace: Namespace,
     /// The end of each limit's key: its algorithm, and its rank among the limits of that algorithm.
     suffixes: Vec<String>,
+    script: Arc<Script>,
     built: Instant,
 }
 
 impl Site {
-    pub(super) fn new(store: Store, name: &str, limits: &[Limit]) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        store: Store,
+        name: &str,
+        limits: &[Limit],
+        key_form: KeyForm,
+    ) -> Result<Self, ConfigError> {
         let suffix = |(index, limit): (usize, &Limit)| {
             let same = limits[..index].iter().filter(|other| other.algorithm == limit.algorithm);
-            format!("{}{}", lua(limit.algorithm).0, same.count())
+            format!("{}{}", tag(limit.algorithm), same.count())
         };
         let suffixes = limits.iter().enumerate().map(suffix).collect();
-        let namespace = Namespace::new(store.prefix(), name)?;
-        Ok(Self { store, namespace, suffixes, built: Instant::now() })
+        let namespace = Namespace::new(store.prefix(), name, key_form)?;
+        let script = Script::of(limits.iter().map(|limit| limit.algorithm));
+        Ok(Self { store, namespace, suffixes, script, built: Instant::now() })
     }
 
     pub(super) async fn delete(&self, key: &[u8]) -> Result<(), Unavailable> {
         let stem = self.namespace.stem(key);
-        let mut command = redis::cmd("DEL");
+        // A long log is freed in the background. The other algorithms' values are short strings.
+        let has_log = self.suffixes.iter().any(|end| end.starts_with(tag(Algorithm::SlidingLog)));
+        let mut command = redis::cmd(if has_log { "UNLINK" } else { "DEL" });
         for suffix in &self.suffixes {
             command.arg(stem.with(suffix));
         }
@@ -44,29 +61,23 @@ impl Site {
     }
 }
 
-/// An algorithm's tag in key names, its Lua function, and that function's source.
-fn lua(algorithm: Algorithm) -> (&'static str, &'static str, &'static str) {
-    macro_rules! function {
-        ($tag:literal, $name:literal) => {
-            ($tag, $name, include_str!(concat!("lua/", $name, ".lua")))
-        };
-    }
+/// An algorithm's tag in key names.
+fn tag(algorithm: Algorithm) -> &'static str {
     match algorithm {
-        Algorithm::TokenBucket => function!("tb", "bucket"),
-        Algorithm::LeakyBucket => function!("lb", "bucket"),
-        Algorithm::FixedWindow => function!("fw", "fixed_window"),
-        Algorithm::SlidingWindow => function!("sw", "sliding_window"),
-        Algorithm::SlidingLog => function!("sl", "sliding_log"),
+        Algorithm::TokenBucket => "tb",
+        Algorithm::LeakyBucket => "lb",
+        Algorithm::FixedWindow => "fw",
+        Algorithm::SlidingWindow => "sw",
+        Algorithm::SlidingLog => "sl",
     }
 }
 
+#[derive(Debug, PartialEq, Eq)]
 pub(super) struct Plan {
     pub(super) rules: Vec<Rule>,
-    text: String,
-    hash: String,
 }
 
-/// What a script returned. A limit that Redis does not store has an answer of zeros.
+/// What a script returned. A limit that took no part has an answer of zeros.
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) now_nanos: u64,
@@ -76,9 +87,29 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    /// A grant of `n`, which is uncounted if no script ran.
+    /// A grant of `n`, which is uncounted if it is zero or no script ran.
     pub(super) fn permit(&self, n: u64) -> Permit {
-        if self.now_nanos == 0 { Permit::uncounted(n) } else { Permit::new(n, self.now_nanos) }
+        match self.now_nanos == 0 || n == 0 {
+            true => Permit::uncounted(n),
+            false => Permit::new(n, self.now_nanos),
+        }
+    }
+
+    /// Reads the answers of the limits at `indices`. It is `None` if the script asks to run again.
+    fn parse(bytes: &[u8], indices: impl Iterator<Item = usize>) -> Option<Self> {
+        let mut numbers = bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
+        let mut triple = || [(); 3].map(|()| numbers.next().unwrap_or(0.0));
+        let [now_micros, leased, life_micros] = triple().map(|number| number as u64);
+        let mut answers = [Answer::default(); MAX_LIMITS];
+        for index in indices {
+            let answer = triple();
+            if answer[0] < 0.0 {
+                return None;
+            }
+            answers[index] = answer.map(|number| number as u64);
+        }
+        let lease_life = Duration::from_micros(life_micros);
+        Some(Self { now_nanos: now_micros.saturating_mul(1000), leased, lease_life, answers })
     }
 }
 
@@ -86,32 +117,22 @@ impl Plan {
     pub(super) fn new(limits: &[Limit], quotas: &[Quota]) -> Result<Self, ConfigError> {
         ensure!(
             quotas.len() == limits.len(),
-            "a plan needs one quota for each of the {} limits, not {}",
+            "there must be one quota for each of the {} limits, not {}",
             limits.len(),
             quotas.len()
         );
         let rules = limits.iter().zip(quotas).map(|(limit, &quota)| Rule::new(limit, quota));
-        let rules: Vec<_> = rules.collect::<Result<_, _>>()?;
-
-        let (mut text, mut names) = (include_str!("lua/prelude.lua").to_owned(), Vec::new());
-        if rules.iter().any(|rule| !rule.algorithm.is_bucket()) {
-            text += include_str!("lua/carry.lua");
-        }
-        for rule in rules.iter().filter(|rule| rule.is_stored()) {
-            let (_, name, source) = lua(rule.algorithm);
-            if !names.contains(&name) {
-                text += source;
-            }
-            names.push(name);
-        }
-        text += &format!("local limits = {{{}}}\n", names.join(", "));
-        text += include_str!("lua/decide.lua");
-        Ok(Self { rules, hash: Script::new(&text).get_hash().into(), text })
+        Ok(Self { rules: rules.collect::<Result<_, _>>()? })
     }
 
     /// The refusal for a request that no wait would help.
     pub(super) fn never(&self, n: u64) -> Option<Denied> {
-        let index = self.rules.iter().position(|rule| n > rule.largest_request())?;
+        self.never_each(&[Some(n); MAX_LIMITS])
+    }
+
+    pub(super) fn never_each(&self, costs: &Costs) -> Option<Denied> {
+        let is_too_large = |(rule, &cost): (&Rule, _)| cost > Some(rule.largest_request());
+        let index = self.rules.iter().zip(costs).position(is_too_large)?;
         Some(Denied { index, ..Denied::NEVER })
     }
 
@@ -120,47 +141,62 @@ impl Plan {
         if let [only] = &self.rules[..] { only.longest_delay() } else { None }
     }
 
-    /// One round trip, or none if Redis stores nothing for this plan.
+    /// Applies the verb to every limit.
     pub(super) async fn run(
         &self,
         site: &Site,
         key: &[u8],
         verb: Verb<'_>,
     ) -> Result<Reply, Unavailable> {
-        let stored = || self.rules.iter().enumerate().filter(|(_, rule)| rule.is_stored());
-        let count = stored().count();
+        self.run_each(site, key, verb, [Some(verb.count()); MAX_LIMITS]).await
+    }
+
+    /// Applies the verb with a cost for each limit. That is one round trip, or none if Redis stores
+    /// none of those limits, or several the first time that a long log is met without its index.
+    pub(super) async fn run_each(
+        &self,
+        site: &Site,
+        key: &[u8],
+        verb: Verb<'_>,
+        costs: Costs,
+    ) -> Result<Reply, Unavailable> {
+        let costs = || self.rules.iter().zip(costs).map(|(rule, n)| n.filter(|_| rule.is_stored()));
+        let parts = || costs().enumerate().filter_map(|(index, n)| Some((index, n?)));
+        let count = parts().count();
         if count == 0 {
             return Ok(Reply::default());
         }
         let (stem, age) = (site.namespace.stem(key), site.built.elapsed());
         let command = |with_text| {
-            let mut command = Cmd::with_capacity(4 + 2 * count, 96 + count * (160 + key.len()));
+            let mut command = Cmd::with_capacity(4 + 2 * count, 144 + count * (160 + key.len()));
             match with_text {
-                true => command.arg("EVAL").arg(&self.text).arg(count),
-                false => command.arg("EVALSHA").arg(&self.hash).arg(count),
+                true => command.arg("EVAL").arg(&site.script.text).arg(count),
+                false => command.arg("EVALSHA").arg(&site.script.hash).arg(count),
             };
-            for (index, _) in stored() {
+            for (index, _) in parts() {
                 command.arg(stem.with(&site.suffixes[index]));
             }
-            command.arg(verb.encode());
-            for (_, rule) in stored() {
-                command.arg(rule.encode(verb, age));
+            command.arg(verb.encode(costs()));
+            for (index, n) in parts() {
+                command.arg(self.rules[index].encode(verb.with_count(n), age));
             }
             command
         };
-        let bytes = match site.store.send(stem.slot, command).await? {
-            Value::BulkString(bytes) if bytes.len() == 24 * (1 + count) => bytes,
-            _ => return Err(Unavailable::new("the reply is not one that the script gives")),
-        };
-        let mut numbers = bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes) as u64);
-        let mut triple = || [(); 3].map(|()| numbers.next().unwrap_or(0));
-        let [now_micros, leased, life_micros] = triple();
-        let mut answers = [Answer::default(); MAX_LIMITS];
-        for (index, _) in stored() {
-            answers[index] = triple();
+        for _ in 0..MAX_ROUNDS {
+            let bytes = match site.store.send(stem.slot, &command).await? {
+                Value::BulkString(bytes) if bytes.len() == 24 * (1 + count) => bytes,
+                _ => return Err(Unavailable::new("the reply is not one that the script gives")),
+            };
+            if let Some(reply) = Reply::parse(&bytes, parts().map(|(index, _)| index)) {
+                return Ok(reply);
+            }
         }
-        let lease_life = Duration::from_micros(life_micros);
-        Ok(Reply { now_nanos: now_micros.saturating_mul(1000), leased, lease_life, answers })
+        Err(Unavailable::new("the key's log is still being indexed"))
+    }
+
+    /// The status of each limit in a reply.
+    pub(super) fn statuses(&self, reply: &Reply) -> impl Iterator<Item = Status> {
+        self.rules.iter().zip(reply.answers).map(|(rule, answer)| rule.status(answer))
     }
 
     /// The verdict and status in a reply. As in `Combined`, they are those of the limit with the

@@ -32,29 +32,56 @@ pub(super) enum Verb<'a> {
 }
 
 impl Verb<'_> {
-    pub(super) fn encode(self) -> Vec<u8> {
-        let (code, n, at_micros, life) = match self {
-            Self::Take { n, .. } => (1, n, 0, Duration::ZERO),
-            Self::Status => (2, 0, 0, Duration::ZERO),
-            Self::Charge { n } => (3, n, 0, Duration::ZERO),
-            Self::Refund { n, of } => (4, n, of.at_nanos / 1000, Duration::ZERO),
-            Self::Lease { n, life } => (5, n, 0, life),
+    pub(super) fn count(self) -> u64 {
+        match self {
+            Self::Status => 0,
+            Self::Take { n, .. }
+            | Self::Charge { n }
+            | Self::Refund { n, .. }
+            | Self::Lease { n, .. } => n,
+        }
+    }
+
+    pub(super) fn with_count(mut self, count: u64) -> Self {
+        match &mut self {
+            Self::Status => {}
+            Self::Take { n, .. }
+            | Self::Charge { n }
+            | Self::Refund { n, .. }
+            | Self::Lease { n, .. } => *n = count,
+        }
+        self
+    }
+
+    /// A script's first argument. If there are several limits, it ends with a cost for each.
+    pub(super) fn encode(self, costs: impl ExactSizeIterator<Item = Option<u64>>) -> Vec<u8> {
+        let (code, at_micros, life) = match self {
+            Self::Take { .. } => (1, 0, Duration::ZERO),
+            Self::Status => (2, 0, Duration::ZERO),
+            Self::Charge { .. } => (3, 0, Duration::ZERO),
+            Self::Refund { of, .. } => (4, of.at_nanos / 1000, Duration::ZERO),
+            Self::Lease { life, .. } => (5, 0, life),
         };
-        pack(&[code as f64, n as f64, at_micros as f64, life.as_micros() as f64])
+        let numbers = [code, self.count(), at_micros, life.as_micros() as u64];
+        let mut bytes = pack(&numbers.map(|number| number as f64));
+        if costs.len() > 1 {
+            bytes.extend(costs.flat_map(|n| n.map_or(-1.0, |n| n as f64).to_le_bytes()));
+        }
+        bytes
     }
 }
 
 /// One limit's part of a reply: the wait in µs, then two numbers of its state.
 pub(super) type Answer = [u64; 3];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rule {
     pub(super) algorithm: Algorithm,
     pub(super) quota: Quota,
     shape: Shape,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Shape {
     /// Unlimited, or refusing everything. Redis holds nothing for it.
     Constant,
@@ -65,7 +92,7 @@ enum Shape {
     },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Bucket {
     /// Units in a microsecond.
     per: u128,
@@ -131,6 +158,10 @@ impl Rule {
         !matches!(self.shape, Shape::Constant)
     }
 
+    pub(super) fn is_stored_token_bucket(&self) -> bool {
+        self.is_stored() && self.algorithm == Algorithm::TokenBucket
+    }
+
     /// The longest delay that a reservation is given. A window takes none.
     pub(super) fn longest_delay(&self) -> Option<Duration> {
         match self.shape {
@@ -178,6 +209,9 @@ impl Rule {
     pub(super) fn encode(&self, verb: Verb<'_>, age: Duration) -> Vec<u8> {
         let bucket = match self.shape {
             Shape::Constant => return Vec::new(),
+            Shape::Window { period_micros, .. } if self.algorithm == Algorithm::FixedWindow => {
+                return pack(&[self.limit(), period_micros, 0, 0].map(|value| value as f64));
+            }
             Shape::Window { period_micros, slot_micros } => {
                 return pack(&[self.limit(), period_micros, slot_micros].map(|value| value as f64));
             }
@@ -189,7 +223,7 @@ impl Rule {
                 let patience = bucket.units(nanos(max_wait.min(MAX_SPAN)));
                 match self.is_paced() {
                     true => (cost(n), patience.min(bucket.room)),
-                    false => (cost(n), patience + bucket.room - cost(n)),
+                    false => (cost(n), (patience + bucket.room).saturating_sub(cost(n))),
                 }
             }
             Verb::Status => (0, 0),

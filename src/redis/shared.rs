@@ -6,32 +6,70 @@ use crossbeam_utils::sync::ShardedLock;
 
 use super::key::check_label;
 use super::lease::{Leases, Terms};
-use super::outage::LocalShare;
+use super::origin::{Origin, PlanId};
 use super::plan::{Plan, Site};
+use super::shares::{KeyShares, Shares};
 use super::wait::Queues;
 use super::{Limit, Outage, unpoisoned};
-use crate::base::{MOST_PLANS, ensure};
+use crate::base::{DEFAULT_PLAN, MOST_PLANS, ensure};
 use crate::{ConfigError, Quota};
 
 pub(super) struct Shared {
     pub(super) name: String,
     pub(super) site: Arc<Site>,
-    limits: Vec<Limit>,
+    pub(super) limits: Vec<Limit>,
     pub(super) outage: Outage,
-    pub(super) local: Option<LocalShare>,
+    pub(super) local: Option<Shares>,
     pub(super) terms: Option<Terms>,
-    /// It only grows, so an index stays valid.
+    /// The default plan is the first, and is never removed.
     pub(super) plans: ShardedLock<Vec<Arc<Named>>>,
     /// Held while a plan changes, so that Redis and the local share get changes in one order.
     changing: Mutex<()>,
     pub(super) queues: Queues,
 }
 
+/// What a clone of a limiter decides under.
+#[derive(Clone)]
+pub(super) enum Choice {
+    Plan(PlanId),
+    Quotas(Arc<Named>),
+}
+
 /// A plan as it stands. A change replaces the whole of it, so no lease outlives its quota.
 pub(super) struct Named {
-    pub(super) name: String,
+    /// `None` for quotas that were passed with a call.
+    pub(super) listing: Option<Listing>,
     pub(super) plan: Arc<Plan>,
     pub(super) leases: Option<Leases>,
+}
+
+pub(super) struct Listing {
+    pub(super) name: String,
+    id: PlanId,
+    /// A number below `MOST_PLANS` that no other plan has at the same time. The default's is zero.
+    place: usize,
+}
+
+impl Named {
+    pub(super) fn unlisted(plan: Arc<Plan>) -> Arc<Self> {
+        Arc::new(Self { listing: None, plan, leases: None })
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> Option<PlanId> {
+        self.listing.as_ref().map(|listing| listing.id)
+    }
+
+    /// The origin of a grant that all the limits made under this plan.
+    pub(super) fn origin(&self) -> Origin {
+        Origin { plan: self.id(), rules: Some(self.plan.clone()), limit: None }
+    }
+}
+
+/// The plan with this id, or the default if it has been removed.
+#[inline]
+pub(super) fn plan_or_default(plans: &[Arc<Named>], id: PlanId) -> &Arc<Named> {
+    plans.iter().find(|named| named.id() == Some(id)).unwrap_or(&plans[0])
 }
 
 impl Shared {
@@ -40,7 +78,7 @@ impl Shared {
         site: Site,
         limits: Vec<Limit>,
         outage: Outage,
-        local: Option<LocalShare>,
+        local: Option<Shares>,
         terms: Option<Terms>,
     ) -> Self {
         let (site, plans, changing, queues) =
@@ -48,10 +86,15 @@ impl Shared {
         Self { name, site, limits, outage, local, terms, plans, changing, queues }
     }
 
-    pub(super) fn find_plan(&self, name: &str) -> Result<usize, ConfigError> {
+    pub(super) fn plan(&self, id: PlanId) -> Option<Arc<Named>> {
+        unpoisoned(self.plans.read()).iter().find(|named| named.id() == Some(id)).cloned()
+    }
+
+    pub(super) fn find_plan(&self, name: &str) -> Result<PlanId, ConfigError> {
         let plans = unpoisoned(self.plans.read());
-        plans.iter().position(|plan| plan.name == name).ok_or_else(|| {
-            let known: Vec<_> = plans.iter().map(|plan| &plan.name).collect();
+        let listings = || plans.iter().filter_map(|named| named.listing.as_ref());
+        listings().find(|listing| listing.name == name).map(|listing| listing.id).ok_or_else(|| {
+            let known: Vec<_> = listings().map(|listing| &listing.name).collect();
             let name: String = name.chars().take(128).collect();
             ConfigError::new(format_args!("no plan is named {name:?}; there are {known:?}"))
         })
@@ -59,27 +102,55 @@ impl Shared {
 
     pub(super) fn set_plan(&self, name: &str, quotas: &[Quota]) -> Result<(), ConfigError> {
         let plan = Plan::new(&self.limits, quotas)?;
-        check_label("plan name", name)?;
         let _changing = unpoisoned(self.changing.lock());
+        let listing = self.listing_for(name)?;
         if let Some(local) = &self.local {
-            local.set_plan(name, quotas)?;
+            local.set_plan(listing.place, quotas)?;
         }
-        self.install(name, plan)
+        self.install(listing, plan);
+        Ok(())
     }
 
-    pub(super) fn install(&self, name: &str, plan: Plan) -> Result<(), ConfigError> {
+    pub(super) fn remove_plan(&self, name: &str) -> Result<(), ConfigError> {
+        ensure!(name != DEFAULT_PLAN, "the default plan cannot be removed");
+        let _changing = unpoisoned(self.changing.lock());
+        let id = self.find_plan(name)?;
+        unpoisoned(self.plans.write()).retain(|named| named.id() != Some(id));
+        Ok(())
+    }
+
+    /// The listing that a plan of this name has, or would get.
+    pub(super) fn listing_for(&self, name: &str) -> Result<Listing, ConfigError> {
         check_label("plan name", name)?;
+        let plans = unpoisoned(self.plans.read());
+        let listings = || plans.iter().filter_map(|named| named.listing.as_ref());
+        let own = listings().find(|listing| listing.name == name).map(|listing| listing.place);
+        let free = || (0..MOST_PLANS).find(|&place| listings().all(|other| other.place != place));
+        let place = own.or_else(free).ok_or_else(|| {
+            ConfigError::new(format_args!("a limiter has at most {MOST_PLANS} plans at a time"))
+        })?;
+        Ok(Listing { name: name.into(), id: PlanId::of(name), place })
+    }
+
+    pub(super) fn install(&self, listing: Listing, plan: Plan) {
         let plan = Arc::new(plan);
         let leases = self.terms.map(|terms| Leases::new(terms, self.site.clone(), plan.clone()));
-        let named = Arc::new(Named { name: name.into(), plan, leases });
+        let named = Arc::new(Named { listing: Some(listing), plan, leases });
         let mut plans = unpoisoned(self.plans.write());
-        if let Some(old) = plans.iter_mut().find(|old| old.name == name) {
-            *old = named;
-        } else {
-            ensure!(plans.len() < MOST_PLANS, "a limiter has at most {MOST_PLANS} plans");
-            plans.push(named);
+        match plans.iter_mut().find(|old| old.id() == named.id()) {
+            Some(old) => *old = named,
+            None => plans.push(named),
         }
-        Ok(())
+    }
+
+    /// The key's local shares, if there are any under this plan.
+    pub(super) fn shares(
+        &self,
+        key: &[u8],
+        named: &Named,
+    ) -> Result<Option<KeyShares<'_>>, ConfigError> {
+        let local = self.local.as_ref().zip(named.listing.as_ref());
+        local.map(|(local, listing)| local.key(key, listing.place)).transpose()
     }
 
     pub(super) fn each_lease_table(&self, visit: impl FnMut(&Leases)) {

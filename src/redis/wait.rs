@@ -183,7 +183,7 @@ impl RedisLimiter {
         if n == 0 || self.current().plan.never(n).is_some() {
             return self.try_acquire(key, n).await;
         }
-        super::key::check_key(key)?;
+        self.check_key(key)?;
         let line = self.shared.queues.find(key);
         if line.is_none() {
             tokio::task::coop::consume_budget().await;

@@ -2,12 +2,19 @@
 //!
 //! Set `REDIS_SERVER` to test another program, such as `valkey-server`.
 
+mod clock_steps;
+mod costs;
+mod deploys;
 mod fleet;
+mod long_logs;
+mod old_node;
 mod outages;
 mod quotas;
 mod relay;
 mod scripts;
 mod server;
+mod settling;
+mod tenants;
 mod topologies;
 
 use std::time::{Duration, Instant};

@@ -15,6 +15,7 @@ use std::time::Duration;
 use crossbeam_utils::sync::ShardedLock;
 
 use self::stock::Stock;
+use super::key::MAX_KEY_BYTES;
 use super::plan::{Plan, Site};
 use super::rule::{Rule, Verb};
 use super::unpoisoned;
@@ -198,6 +199,10 @@ impl Leases {
 
     /// The key's entry, made if there is room. A full table drops its idle keys once a second.
     fn entry(&self, key: &[u8], status: Status) -> Option<Arc<Entry>> {
+        // A key that is stored by its digest can be longer, and a table of those would be too large.
+        if key.len() > MAX_KEY_BYTES {
+            return None;
+        }
         let now = self.context.now();
         let table = unpoisoned(self.table.read());
         let known = table.entries.get(key).cloned();

@@ -4,6 +4,17 @@
 -- `part` in units of 1/`per` microsecond, in which a permit's cost is whole, so nothing is rounded.
 -- Behind it are the unpaid states that other quotas left, newest first. A quota that comes back
 -- owes at least what it left, whatever was forgiven meanwhile. Returns the wait and the backlog.
+
+-- One quota's state, and whether it was dated anew because the clock has stepped back.
+local function read_bucket(stored, position, period)
+  local paid, part, written, per, gap, burst = unpack('<dddddd', stored, position)
+  local stepped, forgiven
+  if written > now then stepped, forgiven = stepped_back(written, math.max(period, gap * burst)) end
+  if stepped then paid, written = paid - (written - now) - (forgiven and math.ceil(gap * burst) or 0), now end
+  if forgiven then part = 0 end
+  return paid, part, written, per, gap, burst, stepped
+end
+
 local function bucket(key, rule, write)
   -- `gap` is one permit's cost as a plain double. `debt` starts as the backlog of a missing key.
   local per, gap, burst, period, slack, cost, cost_part, allow, allow_part, debt, part =
@@ -11,15 +22,15 @@ local function bucket(key, rule, write)
   local stored, dirty = call('GET', key), false
   local others, kept_until, spent = '', 0, now
   if stored then
-    local paid, paid_part, written, old_per, old_gap, old_burst = unpack('<dddddd', stored)
+    local paid, paid_part, written, old_per, old_gap, old_burst, stepped = read_bucket(stored, 1, period)
     local is_own = old_gap == gap and old_burst == burst and old_per == per
-    debt, part, spent = paid - now, paid_part, written
+    debt, part, spent, dirty = paid - now, paid_part, written, stepped
     if debt < 0 then
       debt, part = 0, 0
     elseif not is_own then
       -- Another quota wrote this. Permits that fit both bursts stay permits; the rest stay time.
       -- A refusal stores the result too, so that its wait runs at the new rate.
-      dirty = verb ~= STATUS
+      dirty = true
       local used = (debt + part / old_per) / old_gap
       local kept = math.min(used, burst, old_burst)
       local backlog = kept * gap + (used - kept) * old_gap
@@ -35,13 +46,15 @@ local function bucket(key, rule, write)
       if part >= per then debt, part = debt + 1, 0 elseif part <= 0 then part = 0 end
     end
     for position = is_own and 49 or 1, #stored, 48 do
-      paid, paid_part, written, old_per, old_gap, old_burst = unpack('<dddddd', stored, position)
+      paid, paid_part, written, old_per, old_gap, old_burst, stepped = read_bucket(stored, position, period)
+      dirty = dirty or stepped
       if old_gap == gap and old_burst == burst and old_per == per then
         if paid - now > debt or paid - now == debt and paid_part > part then
           debt, part, spent = paid - now, paid_part, written
         end
       elseif paid >= now and #others < 31 * 48 then
-        others, kept_until = others .. stored:sub(position, position + 47), math.max(kept_until, paid)
+        others = others .. pack('<dddddd', paid, paid_part, written, old_per, old_gap, old_burst)
+        kept_until = math.max(kept_until, paid)
       end
     end
   end
@@ -76,7 +89,7 @@ local function bucket(key, rule, write)
     -- Forced debt stops at 95 years, which keeps `now + debt` under 2^53.
     if debt < 0 then debt, part = 0, 0 elseif debt > 3e15 then debt = 3e15 end
   end
-  if write or dirty then
+  if write or dirty and verb ~= STATUS then
     if debt + part > 0 or kept_until > 0 then
       local paid = now + debt
       local state = pack('<dddddd', paid, part, spent, per, gap, burst) .. others

@@ -1,19 +1,28 @@
--- Applies the verb to every limit, or to none. `limits` lists their functions, in the order of KEYS.
--- The reply is the time, a lease's permits and life, and then each limit's three numbers.
+-- Applies the verb to every limit, or to none. `limits` lists their functions. The reply is the
+-- time, a lease's permits and life, and then three numbers for each limit that took part.
 if not limits[2] then
   local wait, a, b = limits[1](KEYS[1], ARGV[2], verb ~= STATUS)
   return pack('<dddddd', now, n, life, wait, a, b)
 end
 
+-- The first argument goes on with a cost for each limit. One with a cost of zero only gives its
+-- status. One with a negative cost takes no part, and has neither a key nor a rule.
+local common_verb = verb
 local function apply(write)
-  local answers, passed = '', true
-  for i, limit in ipairs(limits) do
-    local wait, a, b = limit(KEYS[i], ARGV[i + 1], write)
-    answers, passed = answers .. pack('<ddd', wait, a, b), passed and wait == 0
+  local answers, passed, count = '', true, 0
+  for index, limit in ipairs(limits) do
+    local cost = unpack('<d', ARGV[1], 25 + 8 * index)
+    if cost >= 0 then
+      count = count + 1
+      if common_verb ~= LEASE then n, verb = cost, cost > 0 and common_verb or STATUS end
+      local wait, a, b = limit(KEYS[count], ARGV[count + 1], write and verb ~= STATUS)
+      answers, passed = answers .. pack('<ddd', wait, a, b), passed and wait == 0
+    end
   end
   return answers, passed
 end
 
-local answers, passed = apply(false)
-if passed and verb ~= STATUS then answers = apply(true) end
+local is_alone = not KEYS[2]
+local answers, passed = apply(is_alone)
+if passed and not is_alone and common_verb ~= STATUS then answers = apply(true) end
 return pack('<ddd', now, n, life) .. answers

@@ -1,95 +1,145 @@
--- The exact log, in a sorted set. Each microsecond with grants has one member, the pair (time,
--- count), scored by its time. One more member, scored zero, holds 'h', the period, the total and
--- the carry. Returns the wait, the time until nothing counts, and the total.
+-- The exact log, in a sorted set. Each microsecond with grants has one entry, the pair (time,
+-- count), scored by its time. One more member, scored zero, holds 'h', the period, the total of the
+-- entries and the carry. Returns the wait, the time until nothing counts, and the permits that count.
+--
+-- No script reads or removes more than a few blocks of entries. Lapsed entries therefore leave a
+-- block at a time, and a whole log is freed in the background, by UNLINK.
+
+-- Only `charge` can add entries past the largest limit. Past this many it adds to the newest.
+local MOST_ENTRIES = 70000
+
+-- Whether each entry is one permit, so that counting entries is counting permits.
+local function is_unweighted(key, total)
+  return call('ZCOUNT', key, '(0', '+inf') == total
+end
+
+-- The carry for a log's blocks: one group for each twentieth of its period.
+local function carry_of(blocks, period)
+  local row, last, permits, ends = '', 0, 0, 0
+  for position = 1, #blocks, 16 do
+    local time, count = unpack('<dd', blocks, position)
+    if time > ends then
+      if permits > 0 then row = row .. pack('<ddd', last, permits, ends + period) end
+      permits, ends = 0, twentieth(time, period)
+    end
+    if count > 0 then last, permits = time, permits + count end
+  end
+  return row .. pack('<ddd', last, permits, ends + period)
+end
+
 local function sliding_log(key, rule, write)
   local limit, period = unpack('<dd', rule)
-  local used, dirty, cutoff, last, last_count = 0, false, nil, 0, 0
+  -- `total` is the permits of all entries, and `used` of those that still count. A write removes
+  -- the entries in `trimmed`, or all of them if none counts.
+  local total, used, trimmed, trimmed_permits, blocks = 0, 0, '', 0, nil
+  local cutoff, dirty, newest, last, last_count = now - period, false, nil, 0, 0
   local carry, kept_until, carried, clear, lapses = '', 0, 0, 0, nil
-  local header, newest, old_period = call('ZRANGE', key, '0', '0')[1], nil, period
+  local header = call('ZRANGE', key, '0', '0')[1]
   if header then
-    old_period, used = unpack('<dd', header, 2)
-    carry, cutoff = header:sub(18), format('%.0f', now - old_period)
-    if old_period ~= period then
-      -- Grants are carried in twentieths of their period. A refusal stores that too, or each one
-      -- would read the whole log.
-      local entries, step = call('ZRANGEBYSCORE', key, '(' .. cutoff, '+inf'), math.ceil(old_period / 20)
-      for index, entry in ipairs(entries) do
-        local time, count = unpack('<dd', entry)
-        entries[index] = pack('<ddd', time, count, time + -time % step + old_period)
-      end
-      carry, used, dirty = carry .. table.concat(entries), 0, verb ~= STATUS and #entries > 0
-    else
-      for _, entry in ipairs(call('ZRANGEBYSCORE', key, '(0', cutoff)) do
-        used = used - unpack('<d', entry, 9)
-      end
-    end
-    if used > 0 then
+    local old_period
+    old_period, total = unpack('<dd', header, 2)
+    carry = header:sub(18)
+    if total > 0 then
       newest = call('ZRANGE', key, '-1', '-1')[1]
       last, last_count = unpack('<dd', newest)
     end
-    if carry ~= '' then carry, kept_until, carried, clear, lapses = read_carry(carry, period) end
+    local stepped, forgiven = stepped_back(last, math.max(period, old_period))
+    if forgiven or last <= now - old_period then
+      last = 0
+    elseif stepped or old_period ~= period then
+      -- The entries become a carry. A refusal stores that too, so that the work is done once.
+      local live = read_live_blocks(key, total, old_period, (stepped and last or now) - old_period)
+      if not live then return AGAIN, 0, 0 end
+      carry, last, dirty = carry .. carry_of(live, old_period), 0, verb ~= REFUND
+    else
+      local _
+      trimmed = entries(key, 0, cutoff, BLOCK)
+      _, trimmed_permits = after(trimmed, cutoff)
+      if #trimmed < 16 * BLOCK then
+        used = total - trimmed_permits
+      elseif is_unweighted(key, total) then
+        used = call('ZCOUNT', key, '(' .. score(cutoff), '+inf')
+      else
+        blocks, used = read_live_blocks(key, total, period, cutoff)
+        if not blocks then return AGAIN, 0, 0 end
+      end
+    end
+    if carry ~= '' then
+      local redated
+      carry, kept_until, carried, clear, lapses, redated = read_carry(carry, period)
+      dirty = (dirty or redated) and verb ~= STATUS
+    end
   end
 
-  -- A write replaces the member `old`, if any, by `count` permits at `time`, if any.
-  local wait, old, time, count = 0, nil, 0, 0
+  -- A write replaces the entry `old`, if any, by `count` permits at `time`, if any.
+  local due, old, time, count, change = now, nil, 0, 0, 0
   local excess = used + carried + n - limit
+  local keeps_entries = used > 0
   if verb == TAKE and excess > 0 then
-    if used > 0 then
-      local left, most = excess, format('%.0f', math.min(excess, used))
-      for _, entry in ipairs(call('ZRANGEBYSCORE', key, '(' .. cutoff, '+inf', 'LIMIT', '0', most)) do
-        local granted, permits = unpack('<dd', entry)
-        left, wait = left - permits, granted + period - now
-        if carried > 0 then lapses[#lapses + 1] = {granted + period, permits} end
-        if left <= 0 then break end
+    local row = used > 0 and entries(key, cutoff, FOREVER, math.min(excess, BLOCK)) or ''
+    local granted, left, previous = find_lapse(row, excess, period, lapses)
+    if granted == FOREVER and #row == 16 * BLOCK then
+      if not lapses and is_unweighted(key, total) then
+        local rank = score(excess - used - 1)
+        granted = unpack('<d', call('ZRANGE', key, rank, rank)[1])
+      else
+        blocks = blocks or read_live_blocks(key, total, period, cutoff)
+        if not blocks then return AGAIN, 0, 0 end
+        granted, left, previous = find_lapse(blocks, excess, period, lapses)
+        granted, left = find_lapse(entries(key, previous or cutoff, granted, BLOCK), left, period, lapses)
       end
     end
-    if carried > 0 then wait = wait_for(lapses, excess) end
+    due = math.min(granted + period, lapse_of(lapses, left), math.max(clear, last + period))
   elseif verb == REFUND then
-    if write and used > 0 and at > tonumber(cutoff) then
-      local score = format('%.0f', at)
-      old = call('ZRANGEBYSCORE', key, score, score)[1]
-    end
+    if write and used > 0 and at > cutoff then old = call('ZRANGEBYSCORE', key, score(at), score(at))[1] end
     if old then
       local permits = unpack('<d', old, 9)
-      time, count = at, math.max(permits - n, 0)
-      used, dirty = used - permits + count, true
-      if count == 0 and old == newest and used > 0 then
+      time, count, change, dirty = at, math.max(permits - n, 0), -math.min(permits, n), true
+      if count == 0 and old == newest and used + change > 0 then
         last = unpack('<d', call('ZRANGE', key, '-2', '-2')[1])
       end
+      keeps_entries = used + change > 0
     end
   elseif write then
     -- Past 4e15 the total would lose digits, so a charge then counts for no more than the limit.
-    local add = math.min(n, math.max(limit, 4e15 - used))
-    -- Grants in one microsecond share a member, and so do those after the clock has stepped back.
-    if last >= now then old, time, count = newest, last, last_count + add else time, count = now, add end
-    used, last, dirty = used + add, time, true
+    change = math.min(n, math.max(limit, 4e15 - (used > 0 and total - trimmed_permits or 0)))
+    -- Grants in one microsecond share an entry, and so do those after a small step back of the clock.
+    local is_full = used > MOST_ENTRIES and trimmed == '' and call('ZCOUNT', key, '(0', '+inf') >= MOST_ENTRIES
+    time, count, dirty = math.max(last, now), change, true
+    if last >= now or is_full then old, count = newest, last_count + change end
+    last = time
   end
 
+  used = used + change
   if used > 0 then
     local lapse = last + period
     if lapse > clear then clear = lapse end
     if lapse > kept_until then kept_until = lapse end
   end
-  if dirty and kept_until == 0 then
-    call('DEL', key)
-  elseif dirty then
-    if old_period ~= period then
-      call('DEL', key)
-      header = nil
-    end
+  if dirty and header and not keeps_entries then
+    call('UNLINK', key)
+    header, old, trimmed, total = nil, nil, '', used
+  else
+    total = total - trimmed_permits + change
+  end
+  if dirty and kept_until > 0 then
     -- The growing write comes first: it is the one that a server out of memory refuses.
-    local new_header = 'h' .. pack('<dd', period, used) .. carry
+    local new_header = 'h' .. pack('<dd', period, total) .. carry
     if count > 0 then
-      call('ZADD', key, '0', new_header, format('%.0f', time), pack('<dd', time, count))
+      call('ZADD', key, '0', new_header, score(time), pack('<dd', time, count))
     else
       call('ZADD', key, '0', new_header)
     end
     if old then call('ZREM', key, old) end
-    if header then
-      if header ~= new_header then call('ZREM', key, header) end
-      call('ZREMRANGEBYSCORE', key, '(0', cutoff)
-    end
+    if header and header ~= new_header then call('ZREM', key, header) end
+    if trimmed ~= '' then call('ZREMRANGEBYSCORE', key, '(0', score(last_time(trimmed))) end
     call('PEXPIREAT', key, expiry(kept_until - 1))
+    if total > BLOCK and change < 0 then
+      refund_in_index(key, time, -change)
+    elseif total > BLOCK and now % 127 == 0 then
+      -- The clock picks about one grant in a block to extend the index, which needs no counter.
+      read_blocks(key, total, period)
+    end
   end
-  return wait, clear > 0 and clear - now or 0, used + carried
+  return due - now, clear > 0 and clear - now or 0, used + carried
 end

@@ -2,6 +2,10 @@
 -- carry's length; the carry; then the end and the count of each slot that holds permits, oldest
 -- first. A slot counts until one period after its end. Returns the wait, the time until nothing
 -- counts, and the total.
+
+-- A lease is dated at the end of its life, which is within its slot and at most this far ahead.
+local LONGEST_LEASE = 60000000
+
 local function sliding_window(key, rule, write)
   local limit, period, slot = unpack('<ddd', rule)
   local ends = now - now % slot + slot
@@ -11,34 +15,39 @@ local function sliding_window(key, rule, write)
   if stored then
     local old_period, length
     old_period, used, latest, length = unpack('<dddd', stored)
-    local first = 33 + length
-    if length > 0 then carry = stored:sub(33, first - 1) end
-    while first < #stored do
-      local slot_end, count = unpack('<dd', stored, first)
-      if old_period ~= period then
-        carry = carry .. pack('<ddd', math.min(slot_end, latest), count, slot_end + old_period)
-      elseif slot_end + period > now then
-        break
-      end
-      used, first = used - count, first + 16
+    if length > 0 then carry = stored:sub(33, 32 + length) end
+    local stepped, forgiven
+    if latest > now and old_period == period then
+      stepped, forgiven = stepped_back(latest - math.min(slot, LONGEST_LEASE), period)
     end
-    slots = stored:sub(first)
-    if carry ~= '' then carry, kept_until, carried, clear, lapses = read_carry(carry, period) end
+    local lapsed
+    slots, lapsed = after(stored:sub(33 + length), forgiven and FOREVER or now - old_period)
+    used = used - lapsed
+    if old_period ~= period then
+      local groups = {carry}
+      for position = 1, #slots, 16 do
+        local slot_end, count = unpack('<dd', slots, position)
+        groups[#groups + 1] = pack('<ddd', slot_end < latest and slot_end or latest, count, slot_end + old_period)
+      end
+      carry, slots, used, latest = table.concat(groups), '', 0, 0
+    elseif stepped then
+      -- The slots that are now in the future become the current one.
+      local future, past = after(slots, ends - 1)
+      if future ~= '' then slots = slots:sub(1, #slots - #future) .. pack('<dd', ends, used - past) end
+      latest = now
+    end
+    if carry ~= '' then
+      carry, kept_until, carried, clear, lapses, dirty = read_carry(carry, period, nil, LONGEST_LEASE)
+    end
+    dirty = (dirty or stepped) and verb ~= STATUS
   end
 
-  local wait, add = 0, n
+  local due, add = now, n
   if verb == TAKE then
     local excess = used + carried + n - limit
-    local left, position = excess, 1
-    while left > 0 and position < #slots do
-      local slot_end, count
-      slot_end, count, position = unpack('<dd', slots, position)
-      left, wait = left - count, slot_end + period - now
-      if carried > 0 then lapses[#lapses + 1] = {slot_end + period, count} end
-    end
     if excess > 0 then
-      write = false
-      if carried > 0 then wait = wait_for(lapses, excess) end
+      local slot_end, left = find_lapse(slots, excess, period, lapses)
+      due, write = math.min(slot_end + period, lapse_of(lapses, left)), false
     end
   elseif verb == REFUND then
     add = 0
@@ -63,7 +72,7 @@ local function sliding_window(key, rule, write)
   if write and add > 0 then
     -- Past 4e15 the total would lose digits. Older counts give way, since this one outlasts them.
     if used + add > 4e15 then slots, used, add, last_end, ends = '', 0, 4e15, 0, math.max(ends, last_end) end
-    -- A last slot that ends later than ours means that the clock has stepped back.
+    -- A last slot that ends later than ours means a small step back of the clock.
     if last_end >= ends then
       slots = slots:sub(1, -17) .. pack('<dd', last_end, last_count + add)
     else
@@ -83,5 +92,5 @@ local function sliding_window(key, rule, write)
   elseif dirty then
     call('DEL', key)
   end
-  return wait, clear > 0 and clear - now or 0, used + carried
+  return due > now and math.min(due, clear) - now or 0, clear > 0 and clear - now or 0, used + carried
 end

@@ -1,0 +1,30 @@
+-- The call's arguments, and what every algorithm knows about time.
+
+-- `at` is when a refunded permit was granted. `life` is how long a lease may be served from. Each
+-- limit may lower a lease's `n` and `life`; `asked` keeps the permits per microsecond it asked for.
+local verb, n, at, life = unpack('<dddd', ARGV[1])
+local asked = n / life
+
+-- Later than any time that is stored.
+local FOREVER = 2 ^ 53
+-- In place of a wait: nothing was decided, and the caller is to send the same call again.
+local AGAIN = -1
+-- The longest step back of the clock that is waited out.
+local SMALL_STEP = 500000
+
+-- Redis removes a key once this millisecond is over, so it never goes before `time`.
+local function expiry(time)
+  return format('%.0f', (time - time % 1000) / 1000 + 1)
+end
+
+-- State that is dated after `now` shows that the clock has stepped back. `span` is how long such
+-- state normally matters. A small step is waited out. After a larger one (the first result) the
+-- state is dated anew, and that is stored even by a refusal. If the step is longer than `span` (the
+-- second result), the key may have been idle for that long since, so one burst is forgiven.
+local function stepped_back(time, span)
+  local step = time - now
+  return step > SMALL_STEP or step > span, step > span
+end
+
+-- A permit from before such a step may have been forgiven already.
+if verb == REFUND and at > now + SMALL_STEP then verb = STATUS end

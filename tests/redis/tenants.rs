@@ -1,0 +1,102 @@
+//! Quotas that come with the call, plans that come and go, and keys that are secrets.
+
+use tidegate::Quota;
+use tidegate::redis::{Error, Limit, Outage, RedisLimiter};
+
+use crate::relay::Relay;
+use crate::scripts::ALL;
+use crate::server::Server;
+use crate::{limiter, ms, store};
+
+#[tokio::test]
+async fn a_key_whose_quota_changes_keeps_what_it_has_used() {
+    let relay = Relay::start();
+    for limit in ALL {
+        let api = limiter(&relay.store, limit(Quota::per_second(1)));
+        let ada = |permits| api.key("ada").quota(Quota::per_minute(permits)).unwrap();
+        ada(10).try_acquire(6).await.unwrap();
+        assert_eq!(ada(100).status().await.unwrap().remaining(), 94, "{api:?}");
+        assert!(ada(5).try_acquire(1).await.unwrap_err().denied().is_some(), "{api:?}");
+    }
+}
+
+#[tokio::test]
+async fn any_number_of_quotas_use_one_script_and_no_plan() {
+    let server = Server::start();
+    let api = limiter(&store(&server.url()), Limit::token_bucket(Quota::per_second(1)));
+    for tenant in 1..=100_000 {
+        let key = api.key(tenant.to_string()).quota(Quota::per_day(tenant)).unwrap();
+        if tenant % 500 == 0 {
+            let status = key.try_acquire_with_status(7).await.1.unwrap();
+            assert_eq!((status.limit(), status.remaining()), (tenant, tenant - 7));
+        }
+    }
+    assert!(server.query::<String>("INFO memory").contains("number_of_cached_scripts:1\r"));
+}
+
+#[tokio::test]
+async fn an_impossible_quota_is_named_and_changes_nothing() {
+    let relay = Relay::start();
+    let log = limiter(&relay.store, Limit::sliding_log(Quota::per_minute(10)));
+    log.try_acquire("k", 3).await.unwrap();
+    for (quotas, cause) in [
+        (vec![Quota::new(1, ms(0))], "period must be above zero"),
+        (vec![Quota::per_day(70_000)], "sliding window"),
+        (vec![Quota::per_day(1); 2], "one quota for each"),
+    ] {
+        let error = log.key("k").quota(quotas).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!(log.status("k").await.unwrap().remaining(), 7);
+}
+
+#[tokio::test]
+async fn a_plan_can_be_renamed_for_ever() {
+    let mut server = Server::start();
+    let builder = RedisLimiter::builder(
+        &store(&server.url()),
+        "api",
+        Limit::token_bucket(Quota::per_day(10)),
+    );
+    let api = builder
+        .plan("0", Quota::per_day(100))
+        .on_outage(Outage::Local { nodes: 2 })
+        .build()
+        .unwrap();
+    let first = api.plan("0").unwrap();
+    first.try_acquire("k", 4).await.unwrap();
+    for round in 1..=40 {
+        api.set_plan(&round.to_string(), Quota::per_day(100 + round)).unwrap();
+        api.remove_plan(&(round - 1).to_string()).unwrap();
+    }
+    assert_eq!(api.plan("40").unwrap().status("k").await.unwrap().remaining(), 136);
+    assert_eq!(first.status("k").await.unwrap().limit(), 10);
+    assert!(api.plan("0").is_err() && api.remove_plan("0").is_err());
+    assert!(api.remove_plan("default").unwrap_err().to_string().contains("default"));
+
+    server.kill();
+    let status = api.plan("40").unwrap().try_acquire_with_status("other", 1).await.1;
+    assert_eq!(status.unwrap().limit(), 70);
+}
+
+#[tokio::test]
+async fn a_digested_key_never_reaches_redis() {
+    let relay = Relay::start();
+    let builder =
+        RedisLimiter::builder(&relay.store, "api", Limit::fixed_window(Quota::per_day(1)));
+    let api = builder.digest_keys().build().unwrap();
+    api.try_acquire("abc", 1).await.unwrap();
+    // The digest of `abc` is the first example of FIPS 180-4.
+    let digest = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    assert_eq!(
+        relay.server.query::<Vec<String>>("KEYS *"),
+        [format!("tidegate:v1:{{api:{digest}}}:fw0")]
+    );
+    assert!(api.try_acquire("abc", 1).await.is_err());
+    assert!(!format!("{:?}", api.key("abc")).contains("abc"));
+    api.reset("abc").await.unwrap();
+    api.try_acquire("abc", 1).await.unwrap();
+
+    api.acquire([7; 16_384], 1).await.unwrap();
+    assert!(matches!(api.try_acquire([7; 16_385], 1).await, Err(Error::Invalid(_))));
+}
