@@ -1,5 +1,6 @@
 //! What a limiter needs of a clock.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -25,7 +26,9 @@ pub trait Clock: Send + Sync {
     /// Nanoseconds since the clock's zero, below 2<sup>62</sup> (146 years).
     ///
     /// Every decision calls this, so it should neither block nor panic. A step back grants nothing
-    /// extra, but can refuse requests until the clock has caught up.
+    /// extra, but can refuse requests until the clock has caught up: after a step of an hour, for an
+    /// hour. So do not read `SystemTime` here. Read [`UtcClock`](crate::clock::UtcClock), which
+    /// runs on when the system's time is set back.
     fn now_nanos(&self) -> u64;
 
     /// Blocks until the clock reads `deadline_nanos`, or the thread is unparked. It may return early.
@@ -40,6 +43,26 @@ pub trait Clock: Send + Sync {
     fn is_cheap(&self) -> bool {
         false
     }
+
+    /// Whether this is `UtcClock`, which can be ahead of the calendar that its windows turn by.
+    #[doc(hidden)]
+    #[inline]
+    fn is_system_calendar(&self) -> bool {
+        false
+    }
+}
+
+/// There is one for the process, as there is one calendar. It publishes nothing else.
+static CALENDAR_LAG_NANOS: AtomicU64 = AtomicU64::new(0);
+
+/// How far the system's calendar is behind `UtcClock`, because it was set back.
+#[inline]
+pub(crate) fn calendar_lag_nanos() -> u64 {
+    CALENDAR_LAG_NANOS.load(Ordering::Relaxed)
+}
+
+pub(crate) fn set_calendar_lag_nanos(lag: u64) {
+    CALENDAR_LAG_NANOS.store(lag, Ordering::Relaxed);
 }
 
 /// One reading, for a step that must not read the time again.

@@ -15,11 +15,12 @@ pub use error::ConfigError;
 pub use permit::Permit;
 pub use quota::Quota;
 
-pub(crate) use clock::Instant;
+pub(crate) use clock::{Instant, calendar_lag_nanos, set_calendar_lag_nanos};
 pub(crate) use decision::nanos;
 pub(crate) use error::ensure;
 pub(crate) use permit::{GrantKind, MOST_LIMITS, Receipt, Version};
 pub(crate) use plan::{DEFAULT_PLAN, MOST_PLANS};
+pub(crate) use quota::MEAN_MONTH_SECONDS;
 #[cfg(feature = "macros")]
 pub(crate) use quota::grammar;
 pub(crate) use request::{Decision, Mode, Request};

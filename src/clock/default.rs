@@ -1,121 +1,204 @@
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
-use std::{fmt, fs};
 
+use crossbeam_utils::CachePadded;
+
+use super::anchor::{Anchored, Sources, UNANCHORED};
+use super::counter;
 use crate::base::{Clock, nanos};
 
-/// The processor's counter, read through `quanta`.
+/// The system's monotonic clock, read through the processor's counter, which is faster.
 ///
-/// The first one made in a process calibrates the counter, which takes up to 200 ms; no decision
-/// ever does. All of them share one zero. Where Linux has rejected the counter as unreliable, this
-/// reads the system's monotonic clock instead.
-#[derive(Clone)]
-pub struct DefaultClock {
-    source: &'static Source,
-    /// The counter at the clock's zero.
-    zero: u64,
-    /// In units of 2^-64, if the source is an x86-64 counter of over 1 GHz. Otherwise zero.
-    tsc_nanos_per_count: u64,
-}
+/// It takes no space, and nothing waits for it to be calibrated: it reads the system's clock for the
+/// first 30 ms or so of use, while it learns the counter's rate. All default clocks share one zero,
+/// which is their first reading. For the calendar, use [`UtcClock`](super::UtcClock).
+///
+/// One reading in each 100 ms sets it by the system's clock again, so errors do not add up: a rate
+/// that is 10 ppm off keeps it within 1 µs for ever. It carries on at once if the counter restarts,
+/// as it can after a suspend.
+///
+/// It uses the counter on x86-64, unless Linux has rejected it as unreliable, and on 64-bit ARM
+/// under Linux and macOS. Elsewhere every reading is the system's.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DefaultClock;
 
-enum Source {
-    Counter { counter: quanta::Clock, zero: u64 },
-    System { zero: Instant },
-}
+/// On a line of its own, which is written ten times a second.
+static TIME: CachePadded<Anchored> = CachePadded::new(unanchored());
 
-static SOURCE: LazyLock<Source> = LazyLock::new(|| {
-    const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
-    let x86 = cfg!(any(target_arch = "x86", target_arch = "x86_64"));
-    if x86 && fs::read_to_string(SOURCES).is_ok_and(|sources| !offers_tsc(&sources)) {
-        return Source::System { zero: Instant::now() };
+const fn unanchored() -> Anchored {
+    Anchored {
+        anchor_nanos: AtomicU64::new(UNANCHORED),
+        rate: AtomicU64::new(0),
+        offset_nanos: AtomicU64::new(0),
+        busy: AtomicU64::new(0),
+        sample_count: AtomicU64::new(0),
+        sample_nanos: AtomicU64::new(0),
+        sample_rate: AtomicU64::new(0),
     }
-    let counter = quanta::Clock::new();
-    Source::Counter { zero: counter.raw(), counter }
-});
-
-/// Linux drops `tsc` from its list of clock sources once it finds that cores disagree.
-fn offers_tsc(sources: &str) -> bool {
-    sources.split_whitespace().any(|source| source == "tsc")
 }
 
-impl Source {
-    #[cfg_attr(target_arch = "x86_64", cold)]
-    fn now_nanos(&self) -> u64 {
-        match self {
-            Self::Counter { counter, zero } => counter.delta_as_nanos(*zero, counter.raw()),
-            Self::System { zero } => nanos(zero.elapsed()),
-        }
+/// Building a limiter reads its clock, so no decision has to wait for this.
+static START: LazyLock<Start> =
+    LazyLock::new(|| Start { has_counter: counter::is_reliable(), zero: Instant::now() });
+
+struct Start {
+    has_counter: bool,
+    zero: Instant,
+}
+
+struct Machine;
+
+impl Sources for Machine {
+    #[inline(always)]
+    fn count(&self) -> u64 {
+        counter::read()
+    }
+
+    fn system_nanos(&self) -> u64 {
+        nanos(START.zero.elapsed())
+    }
+
+    fn has_counter(&self) -> bool {
+        START.has_counter
     }
 }
 
 impl DefaultClock {
-    /// The clock, calibrated if this is the first.
-    pub fn new() -> Self {
-        let source = &*SOURCE;
-        let (zero, fraction) = match source {
-            // Where quanta has no counter it counts whole nanoseconds, which do not fit the fraction.
-            Source::Counter { counter, zero } if cfg!(target_arch = "x86_64") => {
-                (*zero, u32::try_from(counter.delta_as_nanos(0, 1 << 32)).unwrap_or(0))
-            }
-            _ => (0, 0),
-        };
-        Self { source, zero, tsc_nanos_per_count: u64::from(fraction) << 32 }
-    }
-}
-
-impl Default for DefaultClock {
-    fn default() -> Self {
-        Self::new()
+    /// The clock.
+    pub const fn new() -> Self {
+        Self
     }
 }
 
 impl Clock for DefaultClock {
     #[inline]
     fn now_nanos(&self) -> u64 {
-        if self.tsc_nanos_per_count == 0 {
-            return self.source.now_nanos();
-        }
-        let counts = read_tsc().saturating_sub(self.zero);
-        ((u128::from(counts) * u128::from(self.tsc_nanos_per_count)) >> 64) as u64
-    }
-}
-
-/// quanta's `raw` is this same instruction, but behind a call that cannot be inlined, which makes a
-/// refusal 2 to 8% slower.
-#[inline]
-fn read_tsc() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    unreachable!("only x86-64 has a `tsc_nanos_per_count`")
-}
-
-impl fmt::Debug for DefaultClock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.source {
-            Source::Counter { .. } => "DefaultClock(counter)",
-            Source::System { .. } => "DefaultClock(system)",
-        })
+        TIME.now_nanos(Machine)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+    use std::time::Duration;
+
+    use super::super::anchor::SPAN_NANOS;
     use super::*;
 
-    #[test]
-    fn the_counter_is_used_only_while_the_kernel_offers_it() {
-        assert!(offers_tsc("kvm-clock tsc acpi_pm \n"));
-        assert!(!offers_tsc("hpet acpi_pm \n"));
-        assert!(!offers_tsc("tsc-early hpet\n"));
+    const MILLI: u64 = 1_000_000;
+
+    /// A machine whose time moves only when told.
+    struct Fake {
+        time: Anchored,
+        nanos: Cell<u64>,
+        count: Cell<u64>,
+        counts_per_milli: Cell<u64>,
+        system_reads: Cell<u64>,
+    }
+
+    impl Sources for &Fake {
+        fn count(&self) -> u64 {
+            self.count.get()
+        }
+
+        fn system_nanos(&self) -> u64 {
+            self.system_reads.set(self.system_reads.get() + 1);
+            self.nanos.get()
+        }
+
+        fn has_counter(&self) -> bool {
+            true
+        }
+    }
+
+    impl Fake {
+        fn new(counts_per_milli: u64) -> Self {
+            Self {
+                time: unanchored(),
+                nanos: 0.into(),
+                count: (1 << 40).into(),
+                counts_per_milli: counts_per_milli.into(),
+                system_reads: 0.into(),
+            }
+        }
+
+        /// Reads the clock each millisecond, checks that it never steps back, and gives its worst error.
+        fn run(&self, millis: u64) -> u64 {
+            let (mut last, mut worst) = (0, 0);
+            for _ in 0..millis {
+                self.nanos.set(self.nanos.get() + MILLI);
+                self.count.set(self.count.get() + self.counts_per_milli.get());
+                let now = self.time.now_nanos(self);
+                assert!(now >= last);
+                (last, worst) = (now, worst.max(now.abs_diff(self.nanos.get())));
+            }
+            worst
+        }
+
+        #[track_caller]
+        fn assert_exact_and_on_the_counter(&self) {
+            self.system_reads.set(0);
+            assert!(self.run(1_000) <= 2);
+            assert!(self.system_reads.get() < 100, "{} reads", self.system_reads.get());
+        }
     }
 
     #[test]
-    fn the_direct_reading_agrees_with_its_source() {
-        let clock = DefaultClock::new();
-        std::thread::sleep(std::time::Duration::from_millis(5));
-        let (before, reading, after) = (SOURCE.now_nanos(), clock.now_nanos(), SOURCE.now_nanos());
-        assert!((before - 10_000..=after + 10_000).contains(&reading));
+    fn the_time_is_right_while_the_rate_is_being_learnt() {
+        let machine = Fake::new(3_000_000);
+        assert!(machine.run(30) <= 2);
+        machine.assert_exact_and_on_the_counter();
+    }
+
+    #[test]
+    fn a_counter_that_restarts_or_leaps_loses_no_time() {
+        for count in [0, 1 << 40, 1 << 60] {
+            for after_millis in [5, 15, 25, 1_050] {
+                let machine = Fake::new(3_000_000);
+                machine.run(after_millis);
+                machine.count.set(count);
+                assert!(machine.run(300) <= 2, "{count} after {after_millis} ms");
+                machine.assert_exact_and_on_the_counter();
+            }
+        }
+    }
+
+    #[test]
+    fn an_error_in_the_rate_does_not_add_up() {
+        for counts_per_milli in [3_000_027, 2_999_973] {
+            let machine = Fake::new(3_000_000);
+            machine.run(100);
+            machine.counts_per_milli.set(counts_per_milli);
+            assert!(machine.run(100_000) <= 1_000);
+        }
+    }
+
+    #[test]
+    fn a_counter_that_changes_its_rate_is_measured_again() {
+        for counts_per_milli in [2_000_000, 3_000_474, 4_000_000] {
+            let machine = Fake::new(3_000_000);
+            machine.run(100);
+            machine.counts_per_milli.set(counts_per_milli);
+            assert!(machine.run(600) < SPAN_NANOS);
+            machine.assert_exact_and_on_the_counter();
+        }
+    }
+
+    #[test]
+    fn a_counter_that_is_too_slow_or_stopped_is_not_used() {
+        for counts_per_milli in [0, 24_000] {
+            assert_eq!(Fake::new(counts_per_milli).run(1_000), 0);
+        }
+    }
+
+    #[test]
+    fn the_real_clock_agrees_with_the_systems() {
+        for _ in 0..30 {
+            let (before, now) = (Machine.system_nanos(), DefaultClock.now_nanos());
+            assert!((before.saturating_sub(MILLI)..Machine.system_nanos() + MILLI).contains(&now));
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 }

@@ -8,7 +8,9 @@
 //! | [`ManualClock`] | tests |
 //! | `TokioClock` | tests under `tokio::time::pause` (feature `tokio`) |
 
+mod anchor;
 mod coarse;
+mod counter;
 mod default;
 mod manual;
 #[cfg(feature = "tokio")]

@@ -49,7 +49,8 @@ impl<T: Algorithm> Builder<T> {
 
     /// Sets the source of time.
     pub fn clock<C: Clock>(self, clock: C) -> Builder<T::WithClock<C>> {
-        Builder { quota: self.quota, options: self.options, clock }
+        let options = Options { on_system_calendar: clock.is_system_calendar(), ..self.options };
+        Builder { quota: self.quota, options, clock }
     }
 
     /// Builds the limiter.

@@ -6,7 +6,7 @@
 //!
 //! **Invariant.** The head's window never falls, and only a forced charge takes `count` past the limit.
 //!
-//! **Rounding.** None. Windows are whole nanoseconds.
+//! **Rounding.** None. Windows are whole nanoseconds, and `Schedule` says when they turn.
 //!
 //! **Overflow.** `count` stops at `stride - 1`. The windows last 100 years from `build`, or at least
 //! 14 at the highest rate, and the last one never ends.
@@ -14,6 +14,7 @@
 use super::pack::pack_fields;
 use super::policy::YEAR;
 use super::scale::{check_rate, rarely};
+use super::schedule::{Bounds, Schedule};
 use super::state::{HEAD_MAX, NoRing, State};
 use super::traits::{Gauge, Leasing, Options, Outcome, Rule};
 use crate::base::sync::Backoff;
@@ -23,44 +24,41 @@ use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, n
 pub struct FixedRule {
     limit: u64,
     stride: u64,
-    /// `2^64 / stride`, rounded down, in place of a division.
+    /// `u64::MAX / stride`, in place of a division.
     reciprocal: u64,
-    period_nanos: u64,
-    /// When window 0 ends. It is the one that `build` fell in.
-    first_turn_nanos: u64,
-    last_window: u64,
+    schedule: Schedule,
 }
 
-pack_fields!(impl for FixedRule {
-    limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window
-});
+pack_fields!(impl for FixedRule { limit, stride, reciprocal, schedule });
 
 impl FixedRule {
-    fn window_at(&self, nanos: u64) -> u64 {
-        let since = nanos.saturating_add(self.period_nanos).saturating_sub(self.first_turn_nanos);
-        (since / self.period_nanos).min(self.last_window)
+    /// The last window whose counts all fit the head.
+    #[inline]
+    fn last_window(&self) -> u64 {
+        (self.reciprocal / 2).saturating_sub(1)
     }
 
     #[inline]
-    fn end_of(&self, window: u64) -> u64 {
-        window.saturating_mul(self.period_nanos).saturating_add(self.first_turn_nanos)
+    fn window_at(&self, nanos: u64) -> u64 {
+        self.schedule.window_at(nanos).min(self.last_window())
     }
 
-    /// The window to count in, and its count. If the clock is behind the head, it is the head's.
+    /// The window to count in, its count and its bounds. If the clock is behind the head, it is the head's.
     ///
     /// Until the window turns, all but one comparison is worked out while the clock is still being read.
-    #[inline]
-    fn locate(&self, head: u64, now_nanos: u64) -> (u64, u64) {
+    #[inline(always)]
+    fn locate(&self, head: u64, now_nanos: u64) -> (u64, u64, Bounds) {
         let estimate = ((u128::from(head) * u128::from(self.reciprocal)) >> 64) as u64;
         let window = estimate + u64::from(head - estimate * self.stride >= self.stride);
-        if now_nanos >= self.end_of(window) {
+        let bounds = self.schedule.bounds(window);
+        if now_nanos >= bounds.end_nanos {
             rarely();
             let current = self.window_at(now_nanos);
             if current > window {
-                return (current, 0);
+                return (current, 0, self.schedule.bounds(current));
             }
         }
-        (window, head - window * self.stride)
+        (window, head - window * self.stride, bounds)
     }
 }
 
@@ -72,17 +70,18 @@ impl Rule for FixedRule {
         let (limit, period_nanos) = (quota.permits(), nanos(quota.period()));
         ensure!(limit <= 1 << 60, "a window can hold at most 2^60 permits, not {limit}");
         let stride = (HEAD_MAX / (nanos(100 * YEAR) / period_nanos + 2)).max(limit + 1);
-        let last_window = HEAD_MAX / stride - 1;
+        let schedule = Schedule::new(quota, options)?;
+        let rule = Self { limit, stride, reciprocal: u64::MAX / stride, schedule };
         ensure!(
-            last_window > nanos(10 * YEAR) / period_nanos,
+            rule.last_window() > nanos(10 * YEAR) / period_nanos,
             "ten years of {limit} permits in {:?} do not fit; use a longer period",
             quota.period()
         );
-        let offset = (options.offset.as_nanos() % u128::from(period_nanos)) as u64;
-        let elapsed = (options.origin_nanos % period_nanos + period_nanos - offset) % period_nanos;
-        let first_turn_nanos = options.origin_nanos.saturating_add(period_nanos - elapsed);
-        let reciprocal = u64::MAX / stride;
-        Ok(Self { limit, stride, reciprocal, period_nanos, first_turn_nanos, last_window })
+        Ok(rule)
+    }
+
+    fn check_initial(_: Quota, options: &Options) -> Result<(), ConfigError> {
+        options.check_utc_offset()
     }
 
     fn limit(&self) -> u64 {
@@ -100,17 +99,22 @@ impl Rule for FixedRule {
         loop {
             let head = state.head()?;
             let now_nanos = clock.now_nanos();
-            let (window, count) = self.locate(head, now_nanos);
-            let until_end = |window| self.end_of(window).saturating_sub(now_nanos);
+            let (window, count, bounds) = self.locate(head, now_nanos);
+            let until_end = |bounds: Bounds| bounds.end_nanos.saturating_sub(now_nanos);
             let gauge = |count| Gauge {
                 remaining: self.limit.saturating_sub(count),
-                reset_nanos: if count > 0 { until_end(window) } else { 0 },
+                reset_nanos: if count > 0 { until_end(bounds) } else { 0 },
             };
             let wanted = request.n.saturating_add(request.after());
             let left = self.limit.saturating_sub(count);
             if wanted > left && !request.is_forced() {
                 let filled = if request.after() > 0 { (wanted - left - 1) / self.limit } else { 0 };
-                let denied = Denied::after(until_end(window.saturating_add(filled)));
+                let last = if filled > 0 {
+                    self.schedule.bounds(window.saturating_add(filled))
+                } else {
+                    bounds
+                };
+                let denied = Denied::after(until_end(last));
                 return Ok((Err(denied), gauge(count)));
             }
             if !request.spends() {
@@ -122,8 +126,10 @@ impl Rule for FixedRule {
                 request.n
             };
             if state.swap_head(head, window * self.stride + count + n) {
-                let start = self.end_of(window).saturating_sub(self.period_nanos);
-                return Ok((Ok(Receipt::new(n, now_nanos.max(start))), gauge(count + n)));
+                return Ok((
+                    Ok(Receipt::new(n, now_nanos.max(bounds.start_nanos))),
+                    gauge(count + n),
+                ));
             }
             backoff.spin();
         }
@@ -138,7 +144,7 @@ impl Rule for FixedRule {
     ) -> Result<(), S::Stale> {
         loop {
             let head = state.head()?;
-            let (window, count) = self.locate(head, receipt.at_nanos);
+            let (window, count, _) = self.locate(head, receipt.at_nanos);
             let turned = window != self.window_at(receipt.at_nanos);
             if turned || state.swap_head(head, head - n.min(count)) {
                 return Ok(());
@@ -152,14 +158,14 @@ impl Rule for FixedRule {
     }
 
     fn convert<S: State>(&self, old: &Self, _: &S, head: u64, now: u64) -> Result<u64, S::Stale> {
-        let (window, count) = old.locate(head, now);
-        let now = now.max(old.end_of(window).saturating_sub(old.period_nanos));
+        let (_, count, bounds) = old.locate(head, now);
+        let now = now.max(bounds.start_nanos);
         Ok(self.window_at(now) * self.stride + count.min(self.stride - 1))
     }
 }
 
 impl Leasing for FixedRule {
     fn lease_mark(&self, at_nanos: u64) -> u64 {
-        self.end_of(self.window_at(at_nanos)) - 1
+        self.schedule.bounds(self.window_at(at_nanos)).end_nanos.saturating_sub(1)
     }
 }

@@ -4,9 +4,11 @@
 mod fixed_window;
 mod leaky_bucket;
 mod meter;
+mod months;
 mod pack;
 mod policy;
 mod scale;
+mod schedule;
 mod sliding_log;
 mod sliding_window;
 mod smooth;

@@ -44,13 +44,16 @@ impl Pack for Quota {
         put(self.permits());
         put(self.burst_size());
         // No limiter accepts a zero period, so zero is free to mean unlimited.
-        put(if self.is_unlimited() { 0 } else { nanos(self.period()) });
+        // Nor does any accept one of 584 years, which is free to mean a month.
+        let period = if self.is_monthly() { u64::MAX } else { nanos(self.period()) };
+        put(if self.is_unlimited() { 0 } else { period });
     }
 
     #[inline]
     fn unpack(take: &mut impl FnMut() -> u64) -> Self {
         match (take(), take(), take()) {
             (_, _, 0) => Self::UNLIMITED,
+            (permits, burst, u64::MAX) => Self::per_month(permits).burst(burst),
             (permits, burst, period) => {
                 Self::new(permits, Duration::from_nanos(period)).burst(burst)
             }

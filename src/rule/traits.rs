@@ -15,6 +15,11 @@ pub struct Options {
     pub(crate) slots: usize,
     pub(crate) warm_up: Duration,
     pub(crate) offset: Duration,
+    /// East of UTC is positive.
+    pub(crate) utc_offset_seconds: i32,
+    pub(crate) weeks_from_monday: bool,
+    /// Whether the clock is `UtcClock`.
+    pub(crate) on_system_calendar: bool,
     /// The most permits that a sliding log has room for. `None` means its quota's.
     pub(crate) capacity: Option<u64>,
 }
@@ -26,6 +31,9 @@ impl Options {
         slots: 20,
         warm_up: Duration::ZERO,
         offset: Duration::ZERO,
+        utc_offset_seconds: 0,
+        weeks_from_monday: false,
+        on_system_calendar: false,
         capacity: None,
     };
 }

@@ -7,7 +7,7 @@ use std::{fs, path::Path, process::Command};
 
 /// One line of code, with `^` before the place of the error, and a part of the message.
 const CASES: &[(&str, &str)] = &[
-    (r#"#[rate_limit(^"10/month")] fn f() -> R { Ok(()) }"#, "a month has no fixed length"),
+    (r#"#[rate_limit(^"10/3 months")] fn f() -> R { Ok(()) }"#, "a month has no fixed length"),
     (r#"#[rate_limit(^"1,5/s")] fn f<T>() -> R { Ok(()) }"#, "the comma is ambiguous"),
     (r#"#[rate_limit(^"1e11/s")] fn f() -> R { Ok(()) }"#, "the highest rate"),
     (r#"#[rate_limit(^"1m/h", algorithm = SlidingLog)] fn f() -> R { Ok(()) }"#, "65,536"),

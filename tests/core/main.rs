@@ -3,6 +3,7 @@
 mod allocations;
 mod behaviour;
 mod buckets;
+mod calendar;
 mod changing;
 mod combined;
 mod config;

@@ -3,7 +3,7 @@
 //! ```text
 //! quota  = "unlimited" | count [noun] period [burst]
 //! count  = number ["k" | "million" | ..]
-//! period = ("/" | "per" | ..) (unit | (number unit)+) | "rps" | "rpm" | ..
+//! period = ("/" | "per" | ..) (unit | (number unit)+ | ["1"] "month") | "rps" | "monthly" | ..
 //! burst  = [","] "burst" ["="] count
 //! ```
 //!
@@ -38,6 +38,8 @@ const RATES: &[(&str, u128)] = &[
     ("rph qph hourly", HOUR),
     ("rpd qpd tpd daily", DAY),
 ];
+const PER: &str = "/ per every each in a an";
+const MONTH: &str = "month months mo mon mos mth";
 const MULTIPLIERS: &[(&str, u128)] =
     &[("k thousand", 1_000), ("m million", 1_000_000), ("billion", 1_000_000_000)];
 /// A closed list, because a word such as `MB` or `dozen` would change the count.
@@ -70,8 +72,13 @@ const fn limited(text: &mut Scanner<'_>) -> Parsed<Quota> {
     }
     let count = attempt!(count(text));
     text.eat(NOUNS);
+    let is_monthly = eat_month(text);
+    if is_monthly && count.denominator != 1 {
+        return Err("a month's count must be a whole number");
+    }
+    let nanos = if is_monthly { 0 } else { attempt!(period_nanos(text)) };
     // A fraction stretches the period: 2.5/s is 5 in 2 s.
-    let nanos = checked!(attempt!(period_nanos(text)).checked_mul(count.denominator));
+    let nanos = checked!(nanos.checked_mul(count.denominator));
     if count.numerator > u64::MAX as u128 {
         return Err("the count does not fit in 64 bits");
     }
@@ -83,7 +90,25 @@ const fn limited(text: &mut Scanner<'_>) -> Parsed<Quota> {
         Some(burst) => burst,
         None => count.numerator.div_ceil(count.denominator) as u64,
     };
-    Ok(Quota::new(count.numerator as u64, period).burst(burst))
+    let permits = count.numerator as u64;
+    Ok(if is_monthly { Quota::per_month(permits) } else { Quota::new(permits, period) }
+        .burst(burst))
+}
+
+/// Takes the period if it is exactly one month.
+const fn eat_month(text: &mut Scanner<'_>) -> bool {
+    let mut ahead = *text;
+    let is_month = ahead.eat("monthly")
+        || ahead.eat(PER)
+            && (!ahead.at_number()
+                || matches!(ahead.number(), Ok(Number { numerator: 1, denominator: 1 })))
+            && ahead.eat(MONTH);
+    // In `1 month 2 days`, the month is only a part of the period.
+    if !is_month || ahead.at_number() {
+        return false;
+    }
+    *text = ahead;
+    true
 }
 
 const fn count(text: &mut Scanner<'_>) -> Parsed<Number> {
@@ -98,7 +123,7 @@ const fn period_nanos(text: &mut Scanner<'_>) -> Parsed<u128> {
     if let Some(nanos) = text.look_up(RATES) {
         return Ok(nanos);
     }
-    if !text.eat("/ per every each in a an") {
+    if !text.eat(PER) {
         return Err(if text.is_done() {
             "the period is missing; add one, as in `100/s` or `100 per minute`"
         } else if text.eat("kb mb gb kib mib gib kbps mbps") {
@@ -129,12 +154,14 @@ const fn period_nanos(text: &mut Scanner<'_>) -> Parsed<u128> {
 const fn unit_nanos(text: &mut Scanner<'_>) -> Parsed<u128> {
     if let Some(nanos) = text.look_up(UNITS) {
         Ok(nanos)
-    } else if text.eat("mo mon mos mth month months") {
-        Err("a month has no fixed length; write days, as in `1000 per 30 days`")
+    } else if text.eat(MONTH) {
+        Err(
+            "a month has no fixed length; write one month, as in `1000/month`, or days, as in `1000 per 90 days`",
+        )
     } else if text.eat("y yr yrs year years") {
         Err("a year has no fixed length; write days, as in `1000 per 365 days`")
     } else {
-        Err("the period needs a unit of time: ns, us, ms, s, min, h, day or week")
+        Err("the period needs a unit of time: ns, us, ms, s, min, h, day, week or month")
     }
 }
 

@@ -6,6 +6,9 @@ mod text;
 
 use std::time::Duration;
 
+/// A twelfth of the Gregorian year of 365.2425 days.
+pub(crate) const MEAN_MONTH_SECONDS: u64 = 2_629_746;
+
 /// A number of permits per period, and how many may be taken at once.
 ///
 /// A quota is plain data. Each limiter checks it against its own range when it is built.
@@ -22,6 +25,8 @@ pub struct Quota {
     period: Duration,
     burst: u64,
     unlimited: bool,
+    /// Whether the period stands for a month of the calendar.
+    monthly: bool,
 }
 
 impl Quota {
@@ -30,7 +35,7 @@ impl Quota {
 
     /// `permits` in each `period`. Zero permits refuse every request.
     pub const fn new(permits: u64, period: Duration) -> Self {
-        Self { permits, period, burst: permits, unlimited: false }
+        Self { permits, period, burst: permits, unlimited: false, monthly: false }
     }
 
     /// `permits` each second.
@@ -51,6 +56,23 @@ impl Quota {
     /// `permits` each 24 hours.
     pub const fn per_day(permits: u64) -> Self {
         Self::new(permits, Duration::from_secs(24 * 60 * 60))
+    }
+
+    /// `permits` each month.
+    ///
+    /// A [`FixedWindow`](crate::FixedWindow) turns on the first of the month. It reads its clock's
+    /// zero as 1 January 1970, so build it with [`utc`](crate::Builder::utc). The other algorithms
+    /// take the mean month of 30.436875 days, which is also what [`period`](Self::period) gives.
+    ///
+    /// ```
+    /// use tidegate::{FixedWindow, Limiter, Quota};
+    ///
+    /// let allowance = FixedWindow::builder(Quota::per_month(10_000)).utc().build()?;
+    /// assert!(allowance.try_acquire(700).is_ok());
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub const fn per_month(permits: u64) -> Self {
+        Self { monthly: true, ..Self::new(permits, Duration::from_secs(MEAN_MONTH_SECONDS)) }
     }
 
     /// Sets the size of a token bucket, or of a leaky bucket's queue. The default is `permits`.
@@ -80,5 +102,10 @@ impl Quota {
     /// Whether this is [`UNLIMITED`](Self::UNLIMITED).
     pub const fn is_unlimited(&self) -> bool {
         self.unlimited
+    }
+
+    /// Whether this came from [`per_month`](Self::per_month).
+    pub(crate) const fn is_monthly(&self) -> bool {
+        self.monthly
     }
 }

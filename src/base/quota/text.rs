@@ -13,21 +13,23 @@ use super::grammar::{MAX_BYTES, UNITS, parse};
 /// |---|---|
 /// | count | `100`, `1,000`, `1 000`, `1_000`, `10k`, `2 million`, `1e9`, `0.5` |
 /// | noun, optional | `10r/s`, `100 requests per minute`, `5 logins in 15 min` |
-/// | period | `/s`, `per day`, `/ 15 min`, `every 1h30m`, `rps`, `rpm` |
+/// | period | `/s`, `per day`, `/month`, `/ 15 min`, `every 1h30m`, `rps`, `rpm` |
 /// | burst, optional | `burst 20`, `, burst=20`, `(burst 20)` |
 /// | no limit | `unlimited` |
 ///
-/// The units are `ns`, `us`, `ms`, `s`, `min` (or `m`), `h`, `day` and `week`. A fractional count
+/// The units are `ns`, `us`, `ms`, `s`, `min` (or `m`), `h`, `day` and `week`. A period can also
+/// be one [`month`](Quota::per_month). A fractional count
 /// stretches the period, and its default burst is the count rounded up: `2.5/s` is `5/2s burst 3`.
 ///
-/// Text with two readings is an error: `1,5/s`, `1.000/s`, `10 MB/s`, a month, a year.
+/// Text with two readings is an error: `1,5/s`, `1.000/s`, `10 MB/s`, `3 months`, a year.
 ///
 /// ```
 /// use tidegate::Quota;
 ///
 /// assert_eq!("1,000 per day".parse(), Ok(Quota::per_day(1000)));
 /// assert_eq!("100r/s, burst=20".parse(), Ok(Quota::per_second(100).burst(20)));
-/// assert!("1000/month".parse::<Quota>().unwrap_err().to_string().contains("no fixed length"));
+/// assert_eq!("5/month".parse(), Ok(Quota::per_month(5)));
+/// assert!("1000/year".parse::<Quota>().unwrap_err().to_string().contains("no fixed length"));
 /// ```
 impl FromStr for Quota {
     type Err = ConfigError;
@@ -54,6 +56,7 @@ impl fmt::Display for Quota {
             .and_then(|(spellings, unit)| Some((nanos / unit, spellings.split(' ').next()?)))
             .unwrap_or((0, "s"));
         let mut text = match (count, unit) {
+            _ if self.monthly => format!("{}/month", self.permits),
             (1, _) => format!("{}/{unit}", self.permits),
             (_, "day" | "week") => format!("{}/{count}{unit}s", self.permits),
             _ => format!("{}/{count}{unit}", self.permits),

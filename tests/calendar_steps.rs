@@ -1,0 +1,163 @@
+//! Limiters on `UtcClock` while the system's calendar is set back.
+//!
+//! This program defines `clock_gettime`, so the standard library reads its two clocks from the
+//! words below. Both stand still until a test moves them.
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tidegate::clock::{Clock, UtcClock};
+use tidegate::*;
+
+const SECOND: u64 = 1_000_000_000;
+const TENTH: u64 = SECOND / 10;
+const HOUR: u64 = 3_600 * SECOND;
+const DAY: u64 = 24 * HOUR;
+
+static CALENDAR: AtomicU64 = AtomicU64::new(0);
+static MONOTONIC: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The test harness keeps the real clocks.
+    static IS_TEST: Cell<bool> = const { Cell::new(false) };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn clock_gettime(id: libc::clockid_t, time: &mut libc::timespec) -> libc::c_int {
+    if !IS_TEST.get() {
+        // SAFETY: the call writes one `timespec`, to a valid reference.
+        return unsafe { libc::syscall(libc::SYS_clock_gettime, id, time) } as _;
+    }
+    let nanos = if id == libc::CLOCK_REALTIME { &CALENDAR } else { &MONOTONIC }.load(SeqCst);
+    (time.tv_sec, time.tv_nsec) = ((nanos / SECOND) as _, (nanos % SECOND) as _);
+    0
+}
+
+fn pass(nanos: u64) {
+    CALENDAR.fetch_add(nanos, SeqCst);
+    MONOTONIC.fetch_add(nanos, SeqCst);
+}
+
+fn set_back(nanos: u64) {
+    CALENDAR.fetch_sub(nanos, SeqCst);
+}
+
+/// Takes the clocks for one test, and moves on to 15:00 on a 1 January that is later than any step.
+fn start() -> MutexGuard<'static, ()> {
+    const FOUR_YEARS: u64 = 1_461 * DAY;
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    IS_TEST.set(true);
+    let now = (UtcClock::new().now_nanos() / FOUR_YEARS + 1) * FOUR_YEARS + 15 * HOUR;
+    CALENDAR.store(now, SeqCst);
+    assert_eq!(UtcClock::new().now_nanos(), now);
+    turn
+}
+
+fn forms<T: Algorithm + 'static>(builder: impl Fn() -> Builder<T>) -> Vec<Box<dyn Limiter>> {
+    let keyed = builder().keyed::<str>().max_keys(4).build().unwrap();
+    vec![
+        Box::new(builder().build().unwrap()),
+        Box::new(builder().adjustable().build().unwrap()),
+        Box::new(Arc::new(keyed).key_owned("ada")),
+    ]
+}
+
+fn fixed_windows(quota: Quota) -> Vec<Box<dyn Limiter>> {
+    let mut all = forms(|| FixedWindow::builder(quota).utc());
+    all.push(Box::new(FixedWindow::builder(quota).utc().sharded().build().unwrap()));
+    all.push(Box::new(FixedWindow::builder(quota).clock(UtcClock::new()).build().unwrap()));
+    all
+}
+
+/// What a limiter grants now, and the wait after that.
+fn drain(limiter: &impl Limiter) -> (usize, u64) {
+    let granted = (0..).take_while(|_| limiter.try_acquire(1).is_ok()).count();
+    let wait = limiter.try_acquire(1).unwrap_err().retry_after();
+    (granted, wait.as_ref().map(Duration::as_nanos).unwrap() as u64)
+}
+
+#[track_caller]
+fn assert_all(limiters: &[Box<dyn Limiter>], granted: usize, wait: u64) {
+    limiters.iter().for_each(|limiter| assert_eq!(drain(limiter), (granted, wait)));
+}
+
+#[test]
+fn a_step_back_changes_no_answer_of_a_bucket_or_a_sliding_limit() {
+    let answers = |step| {
+        let (_turn, quota, utc) = (start(), Quota::per_second(5), UtcClock::new());
+        let mut all = forms(|| TokenBucket::builder(quota).clock(utc));
+        all.extend(forms(|| LeakyBucket::builder(quota).clock(utc)));
+        all.extend(forms(|| SmoothLimiter::builder(quota).clock(utc)));
+        all.extend(forms(|| SlidingWindow::builder(quota).clock(utc)));
+        all.extend(forms(|| SlidingLog::builder(quota).clock(utc)));
+        all.push(Box::new(TokenBucket::builder(quota).clock(utc).sharded().build().unwrap()));
+        all.push(Box::new(SlidingWindow::builder(quota).clock(utc).sharded().build().unwrap()));
+        let mut answers = Vec::new();
+        for round in 0..20 {
+            answers.extend(all.iter().map(drain));
+            set_back(if round % 7 == 0 { step } else { 0 });
+            pass(3 * TENTH);
+        }
+        answers
+    };
+    let undisturbed = answers(0);
+    assert!(answers(DAY) == undisturbed && answers(SECOND / 2) == undisturbed);
+}
+
+#[test]
+fn a_step_of_a_day_locks_a_fixed_window_for_at_most_a_period() {
+    for (step, granted, wait) in [(DAY, 0, 5), (DAY + 2 * TENTH, 5, 7), (DAY + 8 * TENTH, 0, 3)] {
+        let (_turn, all) = (start(), fixed_windows(Quota::per_second(5)));
+        pass(5 * TENTH);
+        assert_all(&all, 5, 5 * TENTH);
+        set_back(step);
+        assert_all(&all, granted, wait * TENTH);
+        pass(wait * TENTH);
+        assert_all(&all, 5, SECOND);
+    }
+}
+
+#[test]
+fn a_short_step_keeps_the_days_count_until_the_new_midnight() {
+    let (_turn, all) = (start(), fixed_windows(Quota::per_day(5)));
+    assert_all(&all, 5, 9 * HOUR);
+    set_back(HOUR);
+    assert_all(&all, 0, 10 * HOUR);
+    assert_all(&fixed_windows(Quota::per_day(5)), 5, 10 * HOUR);
+    pass(10 * HOUR);
+    assert_all(&all, 5, DAY);
+}
+
+#[test]
+fn after_a_long_step_days_and_months_turn_at_midnight_again() {
+    let _turn = start();
+    let [days, months] = [Quota::per_day(5), Quota::per_month(5)].map(fixed_windows);
+    assert_all(&days, 5, 9 * HOUR);
+    assert_all(&months, 5, 30 * DAY + 9 * HOUR);
+    // To 10:00 on 22 November.
+    set_back(40 * DAY + 5 * HOUR);
+    assert_all(&days, 5, 14 * HOUR);
+    let waits = months.iter().map(|limiter| drain(limiter).1);
+    assert!(waits.into_iter().all(|wait| wait == 8 * DAY + 14 * HOUR));
+    assert_all(&fixed_windows(Quota::per_month(5)), 5, 8 * DAY + 14 * HOUR);
+    pass(8 * DAY + 14 * HOUR);
+    assert_all(&days, 5, DAY);
+    assert_all(&months, 5, 31 * DAY);
+}
+
+#[test]
+fn a_step_that_is_undone_grants_nothing() {
+    let _turn = start();
+    let bucket = forms(|| TokenBucket::builder(Quota::per_hour(1)).clock(UtcClock::new()));
+    assert_all(&bucket, 1, HOUR);
+    set_back(DAY);
+    assert_all(&bucket, 0, HOUR);
+    CALENDAR.fetch_add(DAY, SeqCst);
+    assert_all(&bucket, 0, HOUR);
+    assert_eq!(UtcClock::new().now_nanos(), CALENDAR.load(SeqCst));
+}
