@@ -1,12 +1,21 @@
 //! The `#[rate_limit]` attribute. Use it through the `macros` feature of `tidegate`.
 
+mod check;
 mod options;
+mod shape;
 
-use options::{Options, Source};
+use check::Check;
+use options::Options;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use shape::{Shape, mentions_impl, only_async_block};
 use syn::spanned::Spanned;
-use syn::{Block, Error, Expr, Ident, ItemFn, Local, Pat, Result, ReturnType, Stmt, Type};
+use syn::{
+    Attribute, Block, Error, Expr, Ident, ItemFn, Local, Pat, Result, ReturnType, Stmt, Type,
+};
+
+/// As many as a `Combined` takes.
+const MOST_ATTRIBUTES: usize = 6;
 
 #[proc_macro_attribute]
 pub fn rate_limit(
@@ -20,38 +29,45 @@ pub fn rate_limit(
 }
 
 fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let options: Options = syn::parse2(options)?;
+    let mut attributes = vec![syn::parse2::<Options>(options)?];
     let mut function: ItemFn = syn::parse2(item).map_err(|_| {
         Error::new(Span::call_site(), "#[rate_limit] goes on a function or method with a body")
     })?;
-    let ItemFn { sig, block, .. } = &mut function;
-    if let Some(constness) = sig.constness {
+    // The attributes below this one are expanded with it, so that a refusal spends in none of them.
+    for below in function.attrs.extract_if(.., |attribute| is_rate_limit(attribute)) {
+        if attributes.len() == MOST_ATTRIBUTES {
+            return Err(Error::new_spanned(below, "a function can have at most six limits"));
+        }
+        attributes.push(below.parse_args()?);
+    }
+    if let Some(constness) = function.sig.constness {
         return Err(Error::new(constness.span, "a `const fn` cannot be rate limited"));
     }
-    let inner_future = if sig.asyncness.is_none() { future_body(block) } else { None };
-    let is_async = sig.asyncness.is_some() || inner_future.is_some();
-    let refuse = if options.always_grants() {
+    let shape = Shape::of(&mut function);
+    let ItemFn { sig, block, .. } = &mut function;
+    let refuse = if attributes.iter().all(Options::always_grants) {
         quote!(::core::unreachable!("a wait for one permit failed: {}", denied))
     } else {
-        refusal(sig, inner_future.is_some())?
+        refusal(sig, !matches!(shape, Shape::Sync | Shape::AsyncFn))?
     };
-    let verdict = verdict(&options, is_async);
+    let waits = attributes.iter().any(|options| options.wait.is_some());
+    let check = Check::new(&attributes, shape != Shape::Sync);
+    if let Shape::MakesFuture { boxed } = shape {
+        let future = wrap(&sig.output, block, check, &refuse, waits, boxed);
+        block.stmts = syn::parse2::<Block>(future)?.stmts;
+        return Ok(function.into_token_stream());
+    }
+    let Check { prepare, verdict } = check;
+    let warning =
+        if waits && shape == Shape::Sync { warn_if_future(&sig.output) } else { quote!() };
     let guard = syn::parse2(quote! {
-        if let ::core::result::Result::Err(denied) = { #verdict } {
+        if let ::core::result::Result::Err(denied) = { #warning #prepare #verdict } {
             #refuse;
         }
     })?;
-    match inner_future {
+    match only_async_block(block).filter(|_| shape == Shape::AsyncBlock) {
         Some(body) => {
-            // `#[async_trait]` rebinds each argument, which looks unused if only the guard reads it.
-            for statement in &mut body.stmts {
-                if let Stmt::Local(Local { attrs, pat: Pat::Ident(name), init: Some(init), .. }) =
-                    statement
-                    && matches!(&*init.expr, Expr::Path(value) if value.path.is_ident(&name.ident))
-                {
-                    attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
-                }
-            }
+            allow_unused_rebindings(body);
             body.stmts.insert(0, guard);
         }
         None => block.stmts.insert(0, guard),
@@ -59,17 +75,78 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     Ok(function.into_token_stream())
 }
 
-/// The block of a body that is only `async { .. }`, or `Box::pin` of one as `#[async_trait]` writes.
-fn future_body(block: &mut Block) -> Option<&mut Block> {
-    let [Stmt::Expr(value, None)] = &mut block.stmts[..] else { return None };
-    let future = match value {
-        Expr::Call(call) => {
-            let callee = call.func.to_token_stream().to_string().replace(' ', "");
-            call.args.first_mut().filter(|_| callee.ends_with("Box::pin"))?
+fn is_rate_limit(attribute: &Attribute) -> bool {
+    let path = attribute.path().segments.iter().map(|segment| segment.ident.to_string());
+    matches!(path.collect::<Vec<_>>().join("::").as_str(), "rate_limit" | "tidegate::rate_limit")
+}
+
+/// `#[async_trait]` rebinds each argument, which looks unused if only the guard reads it.
+fn allow_unused_rebindings(body: &mut Block) {
+    for statement in &mut body.stmts {
+        if let Stmt::Local(Local { attrs, pat: Pat::Ident(name), init: Some(init), .. }) = statement
+            && matches!(&*init.expr, Expr::Path(value) if value.path.is_ident(&name.ident))
+        {
+            attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
         }
-        other => other,
+    }
+}
+
+/// A body that returns a new future around the one that `body` makes.
+///
+/// `body` has to run during the call, since it may borrow arguments that the future must not.
+fn wrap(
+    output: &ReturnType,
+    body: &Block,
+    Check { prepare, verdict }: Check,
+    refuse: &TokenStream,
+    waits: bool,
+    boxed: bool,
+) -> TokenStream {
+    let output = (!mentions_impl(output.to_token_stream())).then_some(output);
+    let make = quote!(::tidegate::attribute::call(move || #output #body));
+    let inner = Ident::new("future", Span::mixed_site());
+    let (start, outcome) = if waits {
+        (quote!(#prepare let #inner = #make;), quote!(#verdict.map(move |_| #inner)))
+    } else {
+        let start = quote! {
+            let #inner = match { #prepare #verdict } {
+                ::core::result::Result::Ok(_) => ::core::result::Result::Ok(#make),
+                ::core::result::Result::Err(denied) => ::core::result::Result::Err(denied),
+            };
+        };
+        (start, quote!(#inner))
     };
-    if let Expr::Async(future) = future { Some(&mut future.block) } else { None }
+    let future = quote! {
+        async move {
+            let #inner = match #outcome {
+                ::core::result::Result::Ok(#inner) => #inner,
+                ::core::result::Result::Err(denied) => #refuse,
+            };
+            #inner.await
+        }
+    };
+    if boxed {
+        quote!({ #start ::std::boxed::Box::pin(#future) })
+    } else {
+        quote!({ #start #future })
+    }
+}
+
+/// A statement that makes the compiler warn if a blocking function's named return type is a future.
+fn warn_if_future(output: &ReturnType) -> TokenStream {
+    match output {
+        ReturnType::Type(_, output)
+            if matches!(**output, Type::Path(_)) && !mentions_impl(output.to_token_stream()) =>
+        {
+            let ask = Ident::new("tidegate_wait", output.span());
+            quote! {{
+                #[allow(unused_imports)]
+                use ::tidegate::attribute::{IsFuture as _, IsNoFuture as _};
+                (&::tidegate::attribute::Returned::<#output>(::core::marker::PhantomData)).#ask();
+            }}
+        }
+        _ => quote!(),
+    }
 }
 
 /// The statement that returns `denied`, placed so that a wrong type is reported at the signature.
@@ -87,61 +164,4 @@ fn refusal(sig: &syn::Signature, returns_future: bool) -> Result<TokenStream> {
     };
     let denied = Ident::new("denied", Span::call_site());
     Ok(quote_spanned!(span=> return ::tidegate::attribute::Refusable::refuse(#denied)))
-}
-
-/// Statements that end in the limiter's verdict.
-fn verdict(options: &Options, is_async: bool) -> TokenStream {
-    let (items, limiter) = match &options.source {
-        Source::Shared(limiter) => (quote!(), quote!((#limiter))),
-        Source::Own { quota, algorithm, max_keys } => {
-            let (name, must_grant) = (algorithm.to_string(), options.always_grants());
-            let parsed = quote_spanned! {quota.span()=>
-                const __TIDEGATE_QUOTA: ::tidegate::Quota =
-                    ::tidegate::attribute::quota(#quota, #name, #must_grant);
-            };
-            let algorithm = quote!(::tidegate::#algorithm);
-            let max_keys = match max_keys {
-                Some(max_keys) => quote!(::core::option::Option::Some(#max_keys)),
-                None => quote!(::core::option::Option::None),
-            };
-            let (kind, new) = match options.key {
-                None => (algorithm.clone(), quote!(#algorithm::new(__TIDEGATE_QUOTA))),
-                Some(_) => (
-                    quote!(::tidegate::attribute::AnyKeyed<#algorithm>),
-                    quote!(::tidegate::attribute::AnyKeyed::new(
-                        #algorithm::builder(__TIDEGATE_QUOTA),
-                        #max_keys,
-                    )),
-                ),
-            };
-            let items = quote! {
-                #parsed
-                static __TIDEGATE_LIMITER: ::std::sync::LazyLock<#kind> =
-                    ::std::sync::LazyLock::new(|| #new);
-            };
-            (items, quote!(__TIDEGATE_LIMITER))
-        }
-    };
-    let lend = match (&options.key, &options.source) {
-        (Some(key), _) => quote_spanned!(key.span()=> #limiter.key(&(#key))),
-        (None, Source::Shared(shared)) => quote_spanned!(shared.span()=> #limiter.tidegate_lend()),
-        (None, _) => quote!(&*#limiter),
-    };
-    // Hygiene keeps this name from the caller's expressions.
-    let lent = Ident::new("limiter", Span::mixed_site());
-    let cost = options.cost.as_ref().map_or(quote!(1), ToTokens::to_token_stream);
-    let timeout = options.timeout.as_ref();
-    let timeout = timeout.map_or(quote!(::core::time::Duration::MAX), ToTokens::to_token_stream);
-    let acquire = match options.wait {
-        None => quote!(::tidegate::Limiter::try_acquire(&#lent, #cost)),
-        Some(span) if is_async => {
-            quote_spanned!(span=> ::tidegate::Acquire::new(#lent, #cost, #timeout).await)
-        }
-        Some(_) => quote!(::tidegate::Wait::acquire_timeout(&#lent, #cost, #timeout)),
-    };
-    let import = quote!(
-        #[allow(unused_imports)]
-        use ::tidegate::attribute::Lend as _;
-    );
-    quote!(#import #items let #lent = #lend; #acquire)
 }

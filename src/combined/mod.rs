@@ -3,6 +3,8 @@
 mod all_or_none;
 mod limits;
 
+#[cfg(feature = "macros")]
+pub(crate) use all_or_none::decide_all;
 pub use limits::Combined;
 #[cfg(feature = "redis")]
 pub(crate) use limits::Limits;

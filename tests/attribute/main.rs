@@ -3,6 +3,8 @@
 //! A function's own limiter runs on the real clock, so refusals are tested with quotas of a day.
 
 mod compile_errors;
+mod futures;
+mod stacked;
 
 use std::error::Error;
 use std::sync::{Arc, LazyLock};

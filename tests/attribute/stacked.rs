@@ -1,0 +1,123 @@
+//! Several attributes on one function.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use jiff::{Timestamp, tz::Offset};
+use tidegate::clock::ManualClock;
+use tidegate::{Denied, Limiter, Quota, TokenBucket, rate_limit};
+
+struct Limits {
+    clock: ManualClock,
+    second: TokenBucket<ManualClock>,
+    day: TokenBucket<ManualClock>,
+}
+
+impl Limits {
+    fn new() -> Self {
+        let clock = ManualClock::new();
+        let bucket = |quota| TokenBucket::builder(quota).clock(clock.clone()).build().unwrap();
+        Self { second: bucket(Quota::per_second(10)), day: bucket(Quota::per_day(500)), clock }
+    }
+
+    fn left(&self) -> [u64; 2] {
+        [&self.second, &self.day].map(|limit| limit.status().remaining())
+    }
+
+    #[rate_limit(limiter = self.second)]
+    #[rate_limit(limiter = self.day)]
+    fn second_first(&self) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    #[rate_limit(limiter = self.day)]
+    #[inline]
+    #[tidegate::rate_limit(limiter = self.second)]
+    fn day_first(&self) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    #[rate_limit(limiter = self.second, wait)]
+    #[rate_limit(limiter = self.day, cost = n)]
+    fn paced(&self, n: u64) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    #[rate_limit(limiter = self.second, wait, cost = 10)]
+    #[rate_limit(limiter = self.day, wait = Duration::from_secs(200), cost = n)]
+    fn patient(&self, n: u64) -> Result<(), Denied> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_refusal_spends_nothing_in_either_order() {
+    for (call, index) in [(Limits::second_first as fn(&_) -> _, 0), (Limits::day_first, 1)] {
+        let limits = Limits::new();
+        assert_eq!((0..600).filter(|_| call(&limits).is_ok()).count(), 10);
+        assert_eq!(limits.left(), [0, 490]);
+        assert_eq!(call(&limits).unwrap_err().limit_index(), index);
+    }
+}
+
+#[test]
+fn a_functions_own_limits_refuse_without_spending() {
+    #[rate_limit("1/day", key = user)]
+    #[rate_limit("3/day")]
+    fn above(user: u8) -> Result<(), Denied> {
+        Ok(())
+    }
+    #[rate_limit("3/day")]
+    #[rate_limit("1/day", key = user)]
+    fn below(user: u8) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    for call in [above, below] {
+        let served = [0, 0, 0, 0, 1, 2, 3].map(|user| u8::from(call(user).is_ok()));
+        assert_eq!(served, [1, 0, 0, 0, 1, 1, 0]);
+    }
+}
+
+#[test]
+fn one_limit_can_wait_while_another_refuses_at_once() {
+    let limits = Limits::new();
+    assert!((0..20).all(|_| limits.paced(24).is_ok()));
+    assert_eq!(limits.paced(24).unwrap_err().limit_index(), 1);
+    assert_eq!((limits.clock.now(), limits.left()), (Duration::from_secs(1), [0, 20]));
+}
+
+#[test]
+fn a_caller_holds_no_permit_while_it_waits_or_after_it_gives_up() {
+    let limits = Limits::new();
+    limits.day.try_acquire(500).unwrap();
+    assert_eq!(limits.patient(2).unwrap_err().limit_index(), 1);
+    assert_eq!(limits.left(), [10, 0]);
+    limits.patient(1).unwrap();
+    assert_eq!((limits.clock.now().as_secs(), limits.left()), (172, [0, 0]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_async_function_waits_for_all_of_its_limits() {
+    #[rate_limit("1/h", wait)]
+    #[rate_limit("2/day", wait, key = user)]
+    async fn call(user: &'static str) {}
+
+    let start = tokio::time::Instant::now();
+    for hours in [0, 1, 12, 24] {
+        tokio::spawn(call("ada")).await.unwrap();
+        assert_eq!((start.elapsed().as_secs() + 600) / 3_600, hours);
+    }
+}
+
+#[test]
+fn a_monthly_window_turns_on_the_first() {
+    #[rate_limit("1/month", algorithm = FixedWindow)]
+    fn call() -> Result<(), Denied> {
+        Ok(())
+    }
+
+    let wait = (0..3).find_map(|_| call().err()?.retry_after()).unwrap();
+    let turn = Timestamp::from_second((UNIX_EPOCH.elapsed().unwrap() + wait).as_secs() as i64);
+    let turn = Offset::UTC.to_datetime(turn.unwrap());
+    assert_eq!((turn.day(), turn.hour()), (1, 0));
+}
