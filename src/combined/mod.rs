@@ -3,7 +3,7 @@
 mod all_or_none;
 mod limits;
 
-#[cfg(feature = "macros")]
+#[cfg(any(feature = "macros", feature = "tower"))]
 pub(crate) use all_or_none::decide_all;
 pub use limits::Combined;
 #[cfg(feature = "redis")]

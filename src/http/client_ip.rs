@@ -2,11 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+#[cfg(feature = "axum")]
+use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
+#[cfg(feature = "tonic")]
+use tonic::transport::server::TcpConnectInfo;
 
 use super::forwarded;
+use super::syntax::header_name;
 use crate::base::{ConfigError, ensure};
 
 /// The longest chain of trusted proxies that is followed.
@@ -87,9 +92,10 @@ impl ClientIp {
 
     /// Names the one header that the proxies write. The default is `X-Forwarded-For`.
     ///
-    /// `Forwarded` is read as RFC 7239. Any other, such as `X-Real-IP`, is a list of addresses.
+    /// `Forwarded` is read as RFC 7239. Any other, such as `X-Real-IP`, is a list of addresses,
+    /// each with or without a port. In `CloudFront-Viewer-Address` the last number is always the port.
     pub fn header(self, name: &str) -> Result<Self, ConfigError> {
-        Ok(Self { header: super::key::header_name(name)?, ..self })
+        Ok(Self { header: header_name(name)?, ..self })
     }
 
     /// Counts IPv6 clients that share their first `bits` bits as one. The default is 64.
@@ -100,11 +106,16 @@ impl ClientIp {
 
     /// The client of `request`, or `None` if the server recorded no peer and no header counts.
     ///
-    /// The peer is the request's `ConnectInfo<SocketAddr>` (feature `axum`), `TcpConnectInfo`
-    /// (feature `tonic`) or `SocketAddr` extension.
+    /// The peer is the request's `ConnectInfo<SocketAddr>` or `MockConnectInfo<SocketAddr>` (feature
+    /// `axum`), `TcpConnectInfo` (feature `tonic`) or `SocketAddr` extension.
     #[inline]
     pub fn of(&self, request: &Parts) -> Option<IpAddr> {
-        self.resolve(peer(&request.extensions).map(|peer| peer.ip()), &request.headers)
+        self.find(&request.extensions, &request.headers)
+    }
+
+    #[inline]
+    pub(super) fn find(&self, extensions: &Extensions, headers: &HeaderMap) -> Option<IpAddr> {
+        self.resolve(peer(extensions), headers)
     }
 
     /// The client behind `peer`. An IPv6 client is given as the first address of its prefix.
@@ -146,14 +157,17 @@ impl ClientIp {
 }
 
 #[inline]
-fn peer(extensions: &Extensions) -> Option<SocketAddr> {
+fn peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
-    if let Some(axum::extract::ConnectInfo(peer)) = extensions.get() {
-        return Some(*peer);
+    if let Some(ConnectInfo::<SocketAddr>(peer)) = extensions.get() {
+        return Some(peer.ip());
     }
     #[cfg(feature = "tonic")]
-    if let Some(connection) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
-        return connection.remote_addr();
+    if let Some(peer) = extensions.get().and_then(TcpConnectInfo::remote_addr) {
+        return Some(peer.ip());
     }
-    extensions.get().copied()
+    let peer = extensions.get::<SocketAddr>();
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| extensions.get().map(|MockConnectInfo(peer)| peer));
+    peer.map(SocketAddr::ip)
 }

@@ -1,5 +1,7 @@
 //! What a layer made of one request.
 
+use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,34 +41,119 @@ impl Outcome {
 
 /// Why no limit could be applied.
 #[derive(Clone, Debug)]
-pub struct Fault {
-    pub(super) outcome: Outcome,
-    pub(super) message: Arc<str>,
+pub(super) struct Fault(Arc<Explanation>);
+
+#[derive(Debug)]
+struct Explanation {
+    outcome: Outcome,
+    message: String,
+    detail: Option<String>,
 }
 
 impl Fault {
+    /// A fault whose whole cause the client may know.
+    pub(super) fn new(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self(Arc::new(Explanation { outcome, message: message.into(), detail: None }))
+    }
+
+    /// A fault whose cause is for the server's log alone, since it may name servers or others' plans.
+    pub(super) fn hiding(
+        outcome: Outcome,
+        message: impl Into<String>,
+        cause: impl ToString,
+    ) -> Self {
+        let detail = Some(cause.to_string());
+        Self(Arc::new(Explanation { outcome, message: message.into(), detail }))
+    }
+
+    pub(super) fn unknown_plan(plan: &str, cause: impl ToString) -> Self {
+        let plan: String = plan.chars().take(128).collect();
+        Self::hiding(Outcome::Misconfigured, format!("the plan {plan:?} is unknown"), cause)
+    }
+
     pub(super) fn misconfigured(cause: impl ToString) -> Self {
-        Self { outcome: Outcome::Misconfigured, message: cause.to_string().into() }
+        Self::hiding(Outcome::Misconfigured, "the rate limiter is set up wrongly", cause)
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        self.0.outcome
+    }
+
+    pub(super) fn explain(&self) -> Cause<'_> {
+        let Explanation { message, detail, .. } = &*self.0;
+        Cause { for_client: message, for_log: detail.as_ref().unwrap_or(message) }
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Cause<'a> {
+    pub(super) for_client: &'a str,
+    for_log: &'a str,
+}
+
+/// Writes a request's key when a hook asks for it, so that other hooks pay nothing.
+pub(super) type Label<'a> = dyn Fn() -> Option<String> + Sync + RefUnwindSafe + 'a;
+
 /// What a layer made of one request, as its hooks see it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Decision<'a> {
     pub(super) name: &'a str,
+    pub(super) limit_name: &'a str,
+    pub(super) key: &'a Label<'a>,
+    pub(super) plan: Option<&'a str>,
     pub(super) outcome: Outcome,
     pub(super) cost: u64,
     pub(super) status: Option<&'a Status>,
     pub(super) delay: Duration,
     pub(super) degraded: bool,
     pub(super) shadow: bool,
-    pub(super) error: Option<&'a str>,
+    pub(super) cause: Option<Cause<'a>>,
 }
 
 impl<'a> Decision<'a> {
     /// The layer's [`name`](super::RateLimitLayer::name).
     pub const fn name(&self) -> &'a str {
         self.name
+    }
+
+    /// The limit that [`cost`](Self::cost) and [`status`](Self::status) are about.
+    ///
+    /// Of those that [`costs`](super::RateLimitLayer::costs) names, it is the one that refused, or else
+    /// the one with the smallest share left. Without `costs` it is the layer's name.
+    pub const fn limit_name(&self) -> &'a str {
+        self.limit_name
+    }
+
+    /// The request's key, in a form that is safe to log. It is `None` if the layer has no keys, or the
+    /// request was exempt or lacked its key.
+    ///
+    /// An address, a path or a route is shown as it is. A header or a closure's key may be a secret, so
+    /// it is shown as its SHA-256 unless it is marked [`public`](super::Key::public). For a string that
+    /// is what `printf KEY | sha256sum` prints. It hides a random token, but not one that can be guessed.
+    ///
+    /// Each call reads the request again, and allocates.
+    ///
+    /// ```
+    /// use tidegate::http::{Key, Outcome, RateLimitLayer};
+    /// use tidegate::{Quota, TokenBucket};
+    ///
+    /// let limiter = TokenBucket::builder(Quota::per_minute(60)).keyed::<str>().build()?;
+    /// let layer = RateLimitLayer::keyed(limiter, Key::header("x-api-key")?);
+    /// let layer = layer.on_decision(|_, decision| {
+    ///     if let Outcome::Refused(_) = decision.outcome() {
+    ///         // The key `abc` is printed as ba7816bf…15ad.
+    ///         println!("limited {:?} on the plan {:?}", decision.key(), decision.plan());
+    ///     }
+    /// });
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub fn key(&self) -> Option<String> {
+        (self.key)()
+    }
+
+    /// The plan that [`RateLimitLayer::plan`](super::RateLimitLayer::plan) picked. `None` is the default plan.
+    pub const fn plan(&self) -> Option<&'a str> {
+        self.plan
     }
 
     /// How the request fared, or in shadow mode would have.
@@ -100,7 +187,30 @@ impl<'a> Decision<'a> {
     }
 
     /// The cause of a missing key, a misconfiguration or an outage, for the server's log.
+    ///
+    /// It can name Redis servers and other clients' plans, so the client is told less.
     pub const fn error(&self) -> Option<&'a str> {
-        self.error
+        match self.cause {
+            Some(cause) => Some(cause.for_log),
+            None => None,
+        }
+    }
+}
+
+impl fmt::Debug for Decision<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("name", &self.name)
+            .field("limit_name", &self.limit_name)
+            .field("key", &self.key())
+            .field("plan", &self.plan)
+            .field("outcome", &self.outcome)
+            .field("cost", &self.cost)
+            .field("status", &self.status)
+            .field("delay", &self.delay)
+            .field("degraded", &self.degraded)
+            .field("shadow", &self.shadow)
+            .field("error", &self.error())
+            .finish()
     }
 }

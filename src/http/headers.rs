@@ -1,181 +1,167 @@
-//! The headers that tell a client its limit.
+//! Writing a limit into a response, beside what the inner service has said about its own.
 
-use http::header::Entry;
+use std::cmp::Reverse;
+
+use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::base::{Denied, Status, nanos};
+use super::report::{MAX_NAME_BYTES, Report, retry_seconds};
+use super::syntax::elements_from_right;
+use crate::base::Denied;
 
-const SECOND: u64 = 1_000_000_000;
 /// The largest integer that a structured field can hold.
 const LARGEST: u64 = 999_999_999_999_999;
 
-const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
-const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-const DRAFT_6: Names = Names {
+pub(super) const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+pub(super) const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+pub(super) const DRAFT_6: Names = Names {
     limit: HeaderName::from_static("ratelimit-limit"),
     remaining: HeaderName::from_static("ratelimit-remaining"),
     reset: HeaderName::from_static("ratelimit-reset"),
 };
-const X_RATELIMIT: Names = Names {
+pub(super) const X_RATELIMIT: Names = Names {
     limit: HeaderName::from_static("x-ratelimit-limit"),
     remaining: HeaderName::from_static("x-ratelimit-remaining"),
     reset: HeaderName::from_static("x-ratelimit-reset"),
 };
 
-struct Names {
-    limit: HeaderName,
-    remaining: HeaderName,
-    reset: HeaderName,
+/// The headers of a dialect that has one for each number.
+pub(super) struct Names {
+    pub(super) limit: HeaderName,
+    pub(super) remaining: HeaderName,
+    pub(super) reset: HeaderName,
 }
 
-/// Which headers describe the limit. The drafts are those of the IETF's "RateLimit header fields
-/// for HTTP". A refusal has `Retry-After` in every dialect.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// `RateLimit: "api";a=17;w=6` and `RateLimit-Policy: "api";q=200;w=60`.
-    #[default]
-    Draft12,
-    /// `RateLimit: "api";r=17;t=6`, with the same policy. Draft 10 has this form too.
-    Draft11,
-    /// `RateLimit-Limit`, `RateLimit-Remaining`, `RateLimit-Reset` and `RateLimit-Policy: 200;w=60`.
-    Draft6,
-    /// `X-RateLimit-Limit`, `X-RateLimit-Remaining`, and `X-RateLimit-Reset` in seconds from now.
-    XRateLimit,
-    /// No headers.
-    None,
+/// What comes before the permits and before the seconds in an item such as `"api";a=17;w=6`.
+type Keys = [&'static [u8; 3]; 2];
+pub(super) const DRAFT_12_KEYS: Keys = [b";a=", b";w="];
+pub(super) const DRAFT_11_KEYS: Keys = [b";r=", b";t="];
+const POLICY_KEYS: Keys = [b";q=", b";w="];
+
+/// What a limit has left, ordered from the tightest: the fewest permits, for the most seconds.
+type Left = (u64, Reverse<Option<u64>>);
+
+pub(super) fn write_retry_after(headers: &mut HeaderMap, denied: Denied) {
+    if let Some(seconds) = retry_seconds(denied) {
+        headers.insert(RETRY_AFTER, number(seconds));
+    }
 }
 
-/// A limit as the client is told it.
-pub(super) struct Report<'a> {
-    pub(super) name: &'a str,
-    pub(super) status: &'a Status,
-    /// The seconds until a refused request can be retried.
-    pub(super) retry_seconds: Option<u64>,
-}
-
-impl Dialect {
-    /// Describes the limit, unless `headers` already describe one that has less left.
-    #[inline]
-    pub(super) fn write(self, headers: &mut HeaderMap, report: &Report<'_>) {
-        if report.status.quota.is_unlimited() {
-            return;
-        }
-        match self {
-            Self::Draft12 => report.write_fields(headers, [b";a=", b";w="]),
-            Self::Draft11 => report.write_fields(headers, [b";r=", b";t="]),
-            Self::Draft6 => {
-                if report.write_separate(headers, DRAFT_6) {
-                    let (permits, seconds) = report.policy();
-                    headers.insert(
-                        POLICY,
-                        Text::new().number(permits).add(b";w=").number(seconds).value(),
-                    );
-                }
+/// Writes `RateLimit` and its policy for one limit. If the response describes one other limit, the
+/// tighter of the two stays. If it lists several, this one joins the list.
+pub(super) fn write_item(headers: &mut HeaderMap, report: &Report<'_>, keys: Keys) {
+    let (remaining, seconds) = (report.remaining.min(LARGEST), report.effective_window());
+    let mut text = Text::new();
+    let named = text.name(report.name).len;
+    let value = text.parameters(keys, (remaining, seconds)).value();
+    match headers.entry(RATELIMIT) {
+        Entry::Vacant(entry) => _ = entry.insert(value),
+        Entry::Occupied(mut entry) => {
+            if items(entry.iter()).nth(1).is_some() {
+                return write_list(headers, std::iter::once(Report { ..*report }), keys);
             }
-            Self::XRateLimit => _ = report.write_separate(headers, X_RATELIMIT),
-            Self::None => {}
+            let other = items(entry.iter()).find_map(left_in);
+            if other.is_some_and(|other| other <= (remaining, Reverse(Some(seconds)))) {
+                return;
+            }
+            entry.insert(value);
         }
     }
-
-    /// Removes what [`write`](Self::write) puts there.
-    pub(super) fn erase(self, headers: &mut HeaderMap) {
-        let names: &[HeaderName] = match self {
-            Self::Draft12 | Self::Draft11 => &[RATELIMIT, POLICY],
-            Self::Draft6 => &[DRAFT_6.limit, DRAFT_6.remaining, DRAFT_6.reset, POLICY],
-            Self::XRateLimit => &[X_RATELIMIT.limit, X_RATELIMIT.remaining, X_RATELIMIT.reset],
-            Self::None => &[],
-        };
-        names.iter().for_each(|name| _ = headers.remove(name));
-    }
+    text.len = named;
+    headers.insert(POLICY, text.parameters(POLICY_KEYS, report.policy()).value());
 }
 
-impl Report<'_> {
-    fn write_fields(&self, headers: &mut HeaderMap, [available, window]: [&[u8; 3]; 2]) {
-        let (remaining, seconds) = (self.status.remaining.min(LARGEST), self.effective_window());
+/// Adds limits to the lists in `RateLimit` and its policy. Of two with one name, the tighter stays.
+pub(super) fn write_list<'a>(
+    headers: &mut HeaderMap,
+    reports: impl Iterator<Item = Report<'a>>,
+    keys: Keys,
+) {
+    let [mut limits, mut policies] = [RATELIMIT, POLICY].map(|name| {
+        let mut list: Vec<_> = items(headers.get_all(name).iter()).map(<[u8]>::to_vec).collect();
+        list.reverse();
+        list
+    });
+    // Draft 7's dictionary cannot be added to. It stays alone, unless one of these is tighter.
+    let dictionary = limits.iter().filter(|item| item.starts_with(b"remaining="));
+    let (mut alone, mut is_changed) = (dictionary.filter_map(|item| left_in(item)).min(), false);
+    for report in reports {
+        let (remaining, seconds) = (report.remaining.min(LARGEST), report.effective_window());
         let mut text = Text::new();
-        let named = text.add(b"\"").add(self.name.as_bytes()).add(b"\"").len;
-        let value = text.add(available).number(remaining).add(window).number(seconds).value();
-        match headers.entry(RATELIMIT) {
-            Entry::Vacant(entry) => _ = entry.insert(value),
-            Entry::Occupied(mut entry) => {
-                let other = entry.get();
-                let other_remaining = number_after(other, ";a=").or(number_after(other, ";r="));
-                let other_seconds = number_after(other, ";w=").or(number_after(other, ";t="));
-                if !is_tighter((remaining, seconds), (other_remaining, other_seconds)) {
-                    return;
-                }
-                entry.insert(value);
+        let name = text.name(report.name).bytes().to_vec();
+        let namesakes = limits.iter().filter(|item| item.starts_with(&name));
+        let mut rivals = namesakes.filter_map(|item| left_in(item)).chain(alone);
+        if rivals.any(|other| other <= (remaining, Reverse(Some(seconds)))) {
+            continue;
+        }
+        let is_replaced = alone.take().is_some();
+        for (list, keys, numbers) in [
+            (&mut limits, keys, (remaining, seconds)),
+            (&mut policies, POLICY_KEYS, report.policy()),
+        ] {
+            list.retain(|item| !is_replaced && !item.starts_with(&name));
+            text.len = name.len();
+            list.push(text.parameters(keys, numbers).bytes().to_vec());
+        }
+        is_changed = true;
+    }
+    if is_changed {
+        for (name, list) in [(RATELIMIT, limits), (POLICY, policies)] {
+            let value = HeaderValue::try_from(list.join(&b", "[..]));
+            headers.insert(name, value.expect("each item is a part of a valid value"));
+        }
+    }
+}
+
+pub(super) fn write_draft_6(headers: &mut HeaderMap, report: &Report<'_>) {
+    if write_separate(headers, report, DRAFT_6) {
+        let (permits, seconds) = report.policy();
+        headers.insert(POLICY, Text::new().number(permits).add(b";w=").number(seconds).value());
+    }
+}
+
+/// Writes a header for each number, unless the response describes a tighter limit. Returns whether it did.
+#[inline(always)]
+pub(super) fn write_separate(headers: &mut HeaderMap, report: &Report<'_>, names: Names) -> bool {
+    let (remaining, seconds) = (report.remaining, report.reset_seconds());
+    match headers.entry(names.remaining) {
+        Entry::Vacant(entry) => _ = entry.insert(number(remaining)),
+        Entry::Occupied(entry) => {
+            // Some servers list a number for each of their limits.
+            let (name, other) =
+                (entry.key().clone(), items(entry.iter()).filter_map(integer).min());
+            let other_seconds =
+                items(headers.get_all(&names.reset).iter()).filter_map(integer).max();
+            let other = other.map(|other| (other, Reverse(other_seconds)));
+            if other.is_some_and(|other| other <= (remaining, Reverse(Some(seconds)))) {
+                return false;
             }
+            headers.insert(name, number(remaining));
         }
-        let (permits, seconds) = self.policy();
-        text.len = named;
-        headers
-            .insert(POLICY, text.add(b";q=").number(permits).add(b";w=").number(seconds).value());
     }
-
-    /// Returns whether it wrote.
-    #[inline(always)]
-    fn write_separate(&self, headers: &mut HeaderMap, names: Names) -> bool {
-        let Status { limit, remaining, reset_nanos, .. } = *self.status;
-        let seconds = self.retry_seconds.unwrap_or(reset_nanos.div_ceil(SECOND));
-        match headers.entry(names.remaining) {
-            Entry::Vacant(entry) => _ = entry.insert(number(remaining)),
-            Entry::Occupied(entry) => {
-                let (name, other) = (entry.key().clone(), number_after(entry.get(), ""));
-                let other_seconds = headers.get(&names.reset).and_then(|s| number_after(s, ""));
-                if !is_tighter((remaining, seconds), (other, other_seconds)) {
-                    return false;
-                }
-                headers.insert(name, number(remaining));
-            }
-        }
-        headers.insert(names.limit, number(limit));
-        headers.insert(names.reset, number(seconds));
-        true
-    }
-
-    /// The seconds over which the client may use what is left: the time that the quota takes to
-    /// earn as much, so that spreading requests over it is never faster than the quota.
-    fn effective_window(&self) -> u64 {
-        let Status { quota, remaining, reset_nanos, .. } = *self.status;
-        let window_nanos = match remaining {
-            0 => reset_nanos,
-            _ => scale(nanos(quota.period()), remaining, quota.permits().max(1)),
-        };
-        self.retry_seconds.unwrap_or(window_nanos.div_ceil(SECOND).max(1))
-    }
-
-    /// The quota as permits in a whole number of seconds.
-    fn policy(&self) -> (u64, u64) {
-        let (permits, period) = (self.status.quota.permits(), self.status.quota.period());
-        if period.subsec_nanos() == 0 {
-            return (permits, period.as_secs());
-        }
-        let seconds = period.as_secs() + 1;
-        (scale(permits, seconds * SECOND, nanos(period)), seconds)
-    }
+    headers.insert(names.limit, number(report.status.limit));
+    headers.insert(names.reset, number(seconds));
+    true
 }
 
-/// A refusal's wait in whole units, rounded up and never zero. `None` means never.
-pub(super) fn wait_in(unit_nanos: u64, denied: Denied) -> Option<u64> {
-    denied.retry_after().map(|wait| nanos(wait).div_ceil(unit_nanos).max(1))
+/// The items in all the lines of a list, from the last.
+fn items<'a>(
+    lines: impl DoubleEndedIterator<Item = &'a HeaderValue>,
+) -> impl Iterator<Item = &'a [u8]> {
+    lines.rev().flat_map(|line| elements_from_right(line.as_bytes(), b','))
 }
 
-fn scale(value: u64, numerator: u64, denominator: u64) -> u64 {
-    let scaled = u128::from(value) * u128::from(numerator) / u128::from(denominator);
-    u64::try_from(scaled).unwrap_or(u64::MAX)
+/// What an item of `RateLimit` has left, in any draft's words.
+fn left_in(item: &[u8]) -> Option<Left> {
+    let parameter = |keys: &[&[u8]]| {
+        let mut pairs = elements_from_right(item, b';');
+        integer(pairs.find_map(|pair| keys.iter().find_map(|key| pair.strip_prefix(*key)))?)
+    };
+    Some((parameter(&[b"a=", b"r=", b"remaining="])?, Reverse(parameter(&[b"w=", b"t="]))))
 }
 
-/// Whether a limit has less left than another, or as much for longer.
-fn is_tighter((remaining, seconds): (u64, u64), other: (Option<u64>, Option<u64>)) -> bool {
-    let (Some(other_remaining), other_seconds) = other else { return true };
-    remaining < other_remaining || remaining == other_remaining && Some(seconds) > other_seconds
-}
-
-fn number_after(value: &HeaderValue, prefix: &str) -> Option<u64> {
-    let (_, rest) = value.to_str().ok()?.split_once(prefix)?;
-    rest.split([';', ',']).next()?.trim().parse().ok()
+fn integer(text: &[u8]) -> Option<u64> {
+    std::str::from_utf8(text).ok()?.split(';').next()?.trim().parse().ok()
 }
 
 /// "000000010002..9999", from which small numbers are lent without allocating.
@@ -193,7 +179,7 @@ static DIGITS: &str = {
 };
 
 #[inline]
-pub(super) fn number(number: u64) -> HeaderValue {
+fn number(number: u64) -> HeaderValue {
     if number >= 10_000 {
         return number.min(LARGEST).into();
     }
@@ -205,9 +191,6 @@ pub(super) fn number(number: u64) -> HeaderValue {
 fn digit_count(number: u64) -> usize {
     number.max(1).ilog10() as usize + 1
 }
-
-/// The longest name of a limit.
-pub(super) const MAX_NAME_BYTES: usize = 64;
 
 /// A value that is put together on the stack, with room for a name and two numbers.
 struct Text {
@@ -228,17 +211,25 @@ impl Text {
     }
 
     #[inline]
+    fn name(&mut self, name: &str) -> &mut Self {
+        self.add(b"\"").add(name.as_bytes()).add(b"\"")
+    }
+
+    #[inline]
+    fn parameters(&mut self, keys: Keys, (permits, seconds): (u64, u64)) -> &mut Self {
+        self.add(keys[0]).number(permits).add(keys[1]).number(seconds)
+    }
+
+    #[inline]
     fn number(&mut self, number: u64) -> &mut Self {
-        let mut number = number.min(LARGEST);
-        let digits = &mut self.bytes[self.len..][..digit_count(number)];
-        for digit in digits.iter_mut().rev() {
-            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
-        }
-        self.len += digits.len();
-        self
+        self.add(itoa::Buffer::new().format(number.min(LARGEST)).as_bytes())
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
     }
 
     fn value(&self) -> HeaderValue {
-        HeaderValue::from_bytes(&self.bytes[..self.len]).expect("names are printable ASCII")
+        HeaderValue::from_bytes(self.bytes()).expect("names are printable ASCII")
     }
 }

@@ -1,7 +1,6 @@
-//! The layer and its settings.
+//! The layer, and how it is set up.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,30 +10,17 @@ use http::{Response, response};
 
 use super::client_ip::ClientIp;
 use super::decision::Decision;
-use super::headers::{Dialect, MAX_NAME_BYTES};
+use super::dialect::Dialect;
+use super::each::Each;
 use super::key::Key;
+use super::metered::MeteredLayer;
 use super::refusal::{CustomRefusal, DefaultRefusal};
+use super::report::check_name;
 use super::service::RateLimit;
-use super::source::{GlobalLimiter, KeyedLimiter, Source};
+use super::settings::Settings;
+use super::source::{ErasedSource, GlobalLimiter, KeyedLimiter};
 use crate::base::{ConfigError, Quota, ensure};
 use crate::limiter::TokenBucket;
-
-type Read<From, To> = Option<Arc<dyn Fn(&From) -> To + Send + Sync>>;
-type Hook = dyn Fn(&Parts, &Decision<'_>) + Send + Sync;
-
-#[derive(Clone)]
-pub(super) struct Settings {
-    pub(super) source: Arc<dyn Source>,
-    pub(super) name: Box<str>,
-    pub(super) dialect: Dialect,
-    pub(super) max_delay: Duration,
-    pub(super) shadow: bool,
-    pub(super) exempt: Read<Parts, bool>,
-    pub(super) cost: Read<Parts, u64>,
-    pub(super) plan: Read<Parts, Option<Cow<'static, str>>>,
-    pub(super) settle: Read<response::Parts, Option<u64>>,
-    pub(super) hook: Option<Arc<Hook>>,
-}
 
 /// A tower layer that limits the requests to an HTTP or gRPC service. See the [module](super).
 ///
@@ -43,8 +29,8 @@ pub(super) struct Settings {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RateLimitLayer<R = DefaultRefusal> {
-    pub(super) settings: Arc<Settings>,
-    pub(super) refusal: R,
+    settings: Arc<Settings>,
+    refusal: R,
 }
 
 impl RateLimitLayer {
@@ -70,26 +56,14 @@ impl RateLimitLayer {
         Self::over(limiter.into_source(key))
     }
 
-    fn over(source: Arc<dyn Source>) -> Self {
-        let settings = Settings {
-            source,
-            name: "default".into(),
-            dialect: Dialect::default(),
-            max_delay: Duration::ZERO,
-            shadow: false,
-            exempt: None,
-            cost: None,
-            plan: None,
-            settle: None,
-            hook: None,
-        };
-        Self { settings: Arc::new(settings), refusal: DefaultRefusal }
+    fn over(source: ErasedSource) -> Self {
+        Self { settings: Arc::new(Settings::new(source.0)), refusal: DefaultRefusal }
     }
 }
 
 impl<R> RateLimitLayer<R> {
     fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(&mut self.settings));
+        Arc::make_mut(&mut self.settings).change(change);
         self
     }
 
@@ -98,13 +72,8 @@ impl<R> RateLimitLayer<R> {
     /// # Errors
     /// Unless the name is 1 to 64 ASCII letters, digits, spaces or any of `-_.:/`.
     pub fn name(self, name: &str) -> Result<Self, ConfigError> {
-        let len = name.len();
-        ensure!((1..=MAX_NAME_BYTES).contains(&len), "a limit's name has 1 to 64 bytes, not {len}");
-        ensure!(
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" -_.:/".contains(&byte)),
-            "the name {name:?} may hold only ASCII letters, digits, spaces and any of -_.:/"
-        );
-        Ok(self.set(|settings| settings.name = name.into()))
+        check_name(name)?;
+        Ok(self.set(|settings| settings.gate.name = name.into()))
     }
 
     /// Chooses the headers that describe the limit.
@@ -114,7 +83,37 @@ impl<R> RateLimitLayer<R> {
 
     /// Sets how many permits a request takes. The default is one.
     pub fn cost(self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
+        let cost = move |request: &Parts| Each::Same(cost(request));
         self.set(|settings| settings.cost = Some(Arc::new(cost)))
+    }
+
+    /// Names each of [several limits](super#several-limits), and sets what a request takes from each.
+    ///
+    /// The request takes all of that or nothing, and the headers report each limit by its name.
+    ///
+    /// # Errors
+    /// Unless there is one name for each limit, and they differ and are valid as a [`name`](Self::name).
+    pub fn costs<const N: usize>(
+        self,
+        names: [&str; N],
+        costs: impl Fn(&Parts) -> [u64; N] + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
+        let limits = self.settings.source.limits();
+        ensure!(
+            N == limits,
+            "there are {N} names and costs, but the layer's limits number {limits}; give it a \
+             tuple of limiters, or a Redis limiter with several limits"
+        );
+        for (index, name) in names.iter().enumerate() {
+            check_name(name)?;
+            let is_new = !names[..index].iter().any(|other| other.eq_ignore_ascii_case(name));
+            ensure!(is_new, "two limits are named {name:?}");
+        }
+        let costs = move |request: &Parts| costs(request).into_iter().collect();
+        Ok(self.set(|settings| {
+            settings.limit_names = names.map(Into::into).into();
+            settings.cost = Some(Arc::new(costs));
+        }))
     }
 
     /// Picks the limiter's plan for each request. `None` is the default plan, and an unknown name is a 500.
@@ -128,17 +127,44 @@ impl<R> RateLimitLayer<R> {
 
     /// Lets the chosen requests pass uncounted, with no key and no headers.
     pub fn exempt(self, exempt: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.set(|settings| settings.exempt = Some(Arc::new(exempt)))
+        self.set(|settings| settings.gate.exempt = Some(Arc::new(exempt)))
     }
 
     /// Corrects the cost once the response's head is known. `None` keeps what was charged.
     ///
     /// A request that is cancelled, or whose service returns an error, keeps its charge too.
+    /// Several limits are all corrected to this one number; see [`settle_each`](Self::settle_each).
     pub fn settle(
         self,
         actual: impl Fn(&response::Parts) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
+        let actual = move |response: &response::Parts| Each::Same(actual(response));
         self.set(|settings| settings.settle = Some(Arc::new(actual)))
+    }
+
+    /// Like [`settle`](Self::settle), with an answer for each of the limits that [`costs`](Self::costs) names.
+    ///
+    /// # Errors
+    /// Unless `costs` has named `N` limits.
+    pub fn settle_each<const N: usize>(
+        self,
+        actual: impl Fn(&response::Parts) -> [Option<u64>; N] + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
+        let named = self.settings.limit_names.len();
+        ensure!(N == named, "there are {N} limits to settle, but `costs` has named {named}");
+        let actual = move |response: &response::Parts| actual(response).into_iter().collect();
+        Ok(self.set(|settings| settings.settle = Some(Arc::new(actual))))
+    }
+
+    /// Corrects the cost when the response's body ends, to what the handler has recorded in the
+    /// request's [`Usage`](super::Usage). Call it after the other settings.
+    ///
+    /// It settles exactly once: when the body ends or fails, the service fails, or the client hangs up.
+    /// A limit for which nothing was recorded goes by [`settle`](Self::settle), or else keeps its charge.
+    /// The headers leave before the body does, so they count the estimate.
+    pub fn metered(self) -> MeteredLayer<R> {
+        let Self { settings, refusal } = self.set(|settings| settings.is_metered = true);
+        MeteredLayer { settings, refusal }
     }
 
     /// Holds a request that is over the limit for up to `max_delay`, in order of arrival.
@@ -152,12 +178,20 @@ impl<R> RateLimitLayer<R> {
     /// With `true`, decides and tells [`on_decision`](Self::on_decision), but refuses and delays
     /// nothing and writes no headers. A request that would have been delayed is reported as refused.
     pub fn shadow(self, shadow: bool) -> Self {
-        self.set(|settings| settings.shadow = shadow)
+        self.set(|settings| settings.gate.shadow = shadow)
     }
 
     /// Calls `hook` once for each request, when it has been decided.
     pub fn on_decision(self, hook: impl Fn(&Parts, &Decision<'_>) + Send + Sync + 'static) -> Self {
-        self.set(|settings| settings.hook = Some(Arc::new(hook)))
+        self.set(|settings| settings.gate.hook = Some(Arc::new(hook)))
+    }
+
+    /// With `false`, refuses gRPC calls as it does other requests. The default is `true`.
+    ///
+    /// gRPC's refusal has the status 200. Turn it off in a server that a proxy asks whether to let a
+    /// request in, since the proxy reads only the status and the client can send a gRPC call's headers.
+    pub fn grpc(self, grpc: bool) -> Self {
+        self.set(|settings| settings.gate.grpc = grpc)
     }
 
     /// Replaces refusals. `respond` gets the usual one, headers and all, with its explanation as the
@@ -166,7 +200,8 @@ impl<R> RateLimitLayer<R> {
         self,
         respond: impl Fn(&Parts, &Decision<'_>, Response<String>) -> Response<B> + Send + Sync + 'static,
     ) -> RateLimitLayer<CustomRefusal<B>> {
-        RateLimitLayer { settings: self.settings, refusal: CustomRefusal(Arc::new(respond)) }
+        let settings = self.set(|settings| settings.has_custom_refusal = true).settings;
+        RateLimitLayer { settings, refusal: CustomRefusal(Arc::new(respond)) }
     }
 }
 
@@ -174,17 +209,6 @@ impl<S, R: Clone> tower_layer::Layer<S> for RateLimitLayer<R> {
     type Service = RateLimit<S, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        RateLimit { inner, layer: self.clone() }
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
-            .field("name", &self.name)
-            .field("dialect", &self.dialect)
-            .field("max_delay", &self.max_delay)
-            .field("shadow", &self.shadow)
-            .finish_non_exhaustive()
+        RateLimit { inner, settings: self.settings.clone(), refusal: self.refusal.clone() }
     }
 }

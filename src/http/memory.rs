@@ -1,42 +1,52 @@
-//! The in-memory limiters as sources.
+//! One limiter in memory as a source.
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::request::Parts;
 
-use super::decision::Fault;
-use super::key::Key;
-use super::source::{Answer, Ask, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Source, Step};
-use crate::base::{Denied, Permit, Request, Status};
-use crate::keyed::Keyed;
+use super::decision::{Fault, Outcome};
+use super::each::Each;
+use super::key::{Fields, Key};
+use super::source::{
+    Answer, Ask, ErasedSource, GlobalLimiter, Held, KeyedLimiter, Receipt, Source, Step,
+};
+use crate::base::{Denied, Request, Status};
+use crate::keyed::{ForKey, Keyed};
 use crate::limiter::{Algorithm, Limiter};
 use crate::wait::{Wait, has_queue};
 
 struct Global<L>(Arc<L>);
 
 impl<L: Limiter + 'static> GlobalLimiter for L {
-    fn into_source(self) -> Arc<dyn Source> {
-        Arc::new(Global(Arc::new(self)))
+    fn into_source(self) -> ErasedSource {
+        ErasedSource(Arc::new(Global(Arc::new(self))))
     }
 }
 
 impl<L: Limiter + 'static> Source for Global<L> {
-    fn acquire(&self, _: &Parts, ask: &Ask<'_>) -> Result<Step<Answer>, Fault> {
-        if ask.plan.is_some() {
-            return Err(Fault::misconfigured(
-                "plans need a keyed limiter: `RateLimitLayer::keyed`",
-            ));
-        }
-        Ok(acquire(&*self.0, || self.0.clone(), ask, Receipt::Global))
+    fn acquire(&self, _: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
+        check_global(ask)?;
+        Ok(acquire(&*self.0, || self.0.clone(), ask, None))
     }
 
-    fn settle(&self, receipt: Receipt, actual: u64) -> Step<Option<Status>> {
-        let Receipt::Global(permit) = receipt else { unreachable!("a receipt goes to its source") };
-        settle(&*self.0, permit, actual)
+    fn take_one(&self, _: &Fields<'_>) -> Option<Result<Held, Denied>> {
+        Some(self.0.try_acquire(1).map(|permit| Held { key: None, permit }))
     }
+
+    fn settle(&self, held: Held, actual: u64) -> Option<Status> {
+        self.0.settle(held.permit, actual);
+        Some(self.0.status())
+    }
+}
+
+/// Refuses what only a keyed limiter can do.
+#[inline]
+pub(super) fn check_global(ask: &Ask) -> Result<(), Fault> {
+    const ADVICE: &str = "plans need a keyed limiter: `RateLimitLayer::keyed`";
+    if ask.plan.is_some() { Err(Fault::new(Outcome::Misconfigured, ADVICE)) } else { Ok(()) }
 }
 
 struct PerKey<L, K: ToOwned + ?Sized> {
@@ -48,7 +58,7 @@ impl<T: Algorithm, Q: ?Sized, S, K: ToOwned + ?Sized> KeyedLimiter<K> for Keyed<
 where
     Arc<Self>: KeyedLimiter<K>,
 {
-    fn into_source(self, key: Key<K>) -> Arc<dyn Source> {
+    fn into_source(self, key: Key<K>) -> ErasedSource {
         Arc::new(self).into_source(key)
     }
 }
@@ -60,8 +70,8 @@ where
     S: BuildHasher + Send + Sync + 'static,
     K: Borrow<Q> + ToOwned + ?Sized + 'static,
 {
-    fn into_source(self, key: Key<K>) -> Arc<dyn Source> {
-        Arc::new(PerKey { keyed: self, key })
+    fn into_source(self, key: Key<K>) -> ErasedSource {
+        ErasedSource(Arc::new(PerKey { keyed: self, key }))
     }
 }
 
@@ -72,22 +82,38 @@ where
     S: BuildHasher + Send + Sync + 'static,
     K: Borrow<Q> + ToOwned + ?Sized,
 {
-    fn acquire(&self, request: &Parts, ask: &Ask<'_>) -> Result<Step<Answer>, Fault> {
-        let mut limiter = self.keyed.key(K::borrow(&*self.key.of(request)?));
-        if let Some(plan) = ask.plan {
-            limiter = limiter.plan(plan).map_err(Fault::misconfigured)?;
-        }
-        let place = limiter.with(());
-        let owned = || place.with(self.keyed.clone());
-        Ok(acquire(&limiter, owned, ask, move |permit| Receipt::Keyed(place, permit)))
+    fn acquire(&self, request: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
+        let limiter = on_plan(self.keyed.key(K::borrow(&*self.key.of(request)?)), ask)?;
+        let key = limiter.with(());
+        Ok(acquire(&limiter, || key.with(self.keyed.clone()), ask, Some(key)))
     }
 
-    fn settle(&self, receipt: Receipt, actual: u64) -> Step<Option<Status>> {
-        let Receipt::Keyed(place, permit) = receipt else {
-            unreachable!("a receipt goes to its source")
-        };
-        settle(&place.with(&*self.keyed), permit, actual)
+    fn take_one(&self, request: &Fields<'_>) -> Option<Result<Held, Denied>> {
+        let limiter = self.keyed.key(K::borrow(&*self.key.among(request)?));
+        Some(limiter.try_acquire(1).map(|permit| Held { key: Some(limiter.with(())), permit }))
     }
+
+    fn settle(&self, held: Held, actual: u64) -> Option<Status> {
+        let limiter = held.key?.with(&*self.keyed);
+        limiter.settle(held.permit, actual);
+        Some(limiter.status())
+    }
+
+    fn label(&self, request: &Parts) -> Option<String> {
+        self.key.label_as::<Q>(request)
+    }
+}
+
+/// Puts a key on the plan that the request asks for.
+#[inline(always)]
+pub(super) fn on_plan<P, T, Q, S>(limiter: ForKey<P>, ask: &Ask) -> Result<ForKey<P>, Fault>
+where
+    P: Deref<Target = Keyed<T, Q, S>>,
+    T: Algorithm,
+    Q: ?Sized,
+{
+    let Some(plan) = &ask.plan else { return Ok(limiter) };
+    limiter.plan(plan).map_err(|cause| Fault::unknown_plan(plan, cause))
 }
 
 /// Decides at once, unless the request may wait and has to. Only then is `owned` called.
@@ -95,15 +121,17 @@ where
 fn acquire<L: Limiter + 'static>(
     limiter: &impl Limiter,
     owned: impl FnOnce() -> L,
-    ask: &Ask<'_>,
-    receipt: impl FnOnce(Permit) -> Receipt + Send + 'static,
+    ask: &Ask,
+    key: Option<ForKey<()>>,
 ) -> Step<Answer> {
-    let Ask { cost, max_delay, .. } = *ask;
+    let (cost, max_delay) = (ask.cost.at(0), ask.max_delay);
+    let receipt = move |permit| Receipt::Held(Held { key, permit });
     // A request that could wait must not pass those that already do.
     if max_delay.is_zero() || !has_queue(limiter) {
         let decision = limiter.decide(Request::take(cost).reporting(true));
         if decision.verdict.is_ok() || max_delay.is_zero() {
-            return Step::Now(answer(decision.verdict.map(receipt), decision.status));
+            let status = Some(Each::Same(decision.status));
+            return Step::Now(Answer::new(decision.verdict.map(receipt), status));
         }
     }
     let limiter = owned();
@@ -113,17 +141,7 @@ fn acquire<L: Limiter + 'static>(
         let delay = arrival.elapsed();
         // Of combined limits, a refusal is to describe the one that refuses this cost.
         let look = Request::peek(if verdict.is_ok() { 0 } else { cost }, 0).reporting(true);
-        Answer { delay, ..answer(verdict.map(receipt), limiter.decide(look).status) }
+        let status = Some(Each::Same(limiter.decide(look).status));
+        Answer { delay, ..Answer::new(verdict.map(receipt), status) }
     }))
-}
-
-#[inline(always)]
-fn answer(verdict: Result<Receipt, Denied>, status: Status) -> Answer {
-    let verdict = verdict.map_err(Rejection::Denied);
-    Answer { verdict, status: Some(status), delay: Duration::ZERO, degraded: false }
-}
-
-fn settle(limiter: &impl Limiter, permit: Permit, actual: u64) -> Step<Option<Status>> {
-    limiter.settle(permit, actual);
-    Step::Now(Some(limiter.status()))
 }

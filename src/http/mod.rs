@@ -1,23 +1,42 @@
 #![doc = include_str!("../../docs/http.md")]
 
+mod body;
+mod charge;
 mod client_ip;
 mod decision;
+mod dialect;
+mod digest;
+mod each;
 mod forwarded;
+mod future;
+mod gate;
+mod grpc;
 mod headers;
 mod key;
 mod layer;
 mod memory;
+mod metered;
 #[cfg(feature = "redis")]
 mod redis;
 mod refusal;
+mod report;
 mod service;
+mod settings;
 mod source;
+mod spelling;
+mod syntax;
+mod tuple;
+mod usage;
 
+pub use body::ResponseBody;
 pub use client_ip::ClientIp;
 pub use decision::{Decision, Outcome};
-pub use headers::Dialect;
+pub use dialect::Dialect;
+pub use future::ResponseFuture;
 pub use key::Key;
 pub use layer::RateLimitLayer;
+pub use metered::{Metered, MeteredFuture, MeteredLayer};
 pub use refusal::{CustomRefusal, DefaultRefusal, Respond};
-pub use service::{RateLimit, ResponseFuture};
+pub use service::RateLimit;
 pub use source::{GlobalLimiter, KeyedLimiter};
+pub use usage::Usage;

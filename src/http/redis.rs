@@ -5,60 +5,67 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
 
 use super::decision::{Fault, Outcome};
+use super::digest::digest;
+use super::each::Each;
 use super::key::Key;
-use super::source::{Answer, Ask, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Source, Step};
-use crate::base::Status;
+use super::source::{
+    Answer, Ask, ErasedSource, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Settle, Source,
+    Statuses, Step, is_within,
+};
 use crate::redis::{Error, Grant, RedisLimiter};
 
-struct Remote<F> {
+struct Remote<K: ToOwned + ?Sized> {
     limiter: RedisLimiter,
-    key: F,
-}
-
-#[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
-pub struct RedisReceipt {
-    /// On the plan that the grant was taken under.
-    limiter: RedisLimiter,
-    key: String,
-    grant: Grant,
+    key: Option<Key<K>>,
 }
 
 impl GlobalLimiter for RedisLimiter {
-    fn into_source(self) -> Arc<dyn Source> {
-        Arc::new(Remote { limiter: self, key: |_: &Parts| Ok(String::new()) })
+    fn into_source(self) -> ErasedSource {
+        ErasedSource(Arc::new(Remote::<str> { limiter: self, key: None }))
     }
 }
 
 impl<K: Display + ToOwned + ?Sized + 'static> KeyedLimiter<K> for RedisLimiter {
-    fn into_source(self, key: Key<K>) -> Arc<dyn Source> {
-        let key = move |request: &Parts| Ok(K::to_string(&*key.of(request)?));
-        Arc::new(Remote { limiter: self, key })
+    fn into_source(self, key: Key<K>) -> ErasedSource {
+        ErasedSource(Arc::new(Remote { limiter: self, key: Some(key) }))
     }
 }
 
-impl<F: Fn(&Parts) -> Result<String, Fault> + Send + Sync> Source for Remote<F> {
-    fn acquire(&self, request: &Parts, ask: &Ask<'_>) -> Result<Step<Answer>, Fault> {
-        let key = (self.key)(request)?;
-        let limiter = match ask.plan {
-            Some(plan) => self.limiter.plan(plan).map_err(Fault::misconfigured)?,
-            None => self.limiter.clone(),
-        };
-        Ok(Step::Later(Box::pin(acquire(limiter, key, ask.cost, ask.max_delay))))
+impl<K: Display + ToOwned + ?Sized> Remote<K> {
+    fn stored_key(&self, request: &Parts) -> Result<String, Fault> {
+        let Some(key) = &self.key else { return Ok(String::new()) };
+        let text = K::to_string(&*key.of(request)?);
+        // A limiter in memory takes a key of any length, and every store must agree.
+        Ok(if self.limiter.takes_key(&text) { text } else { digest(text) })
+    }
+}
+
+impl<K: Display + ToOwned + ?Sized> Source for Remote<K> {
+    fn limits(&self) -> usize {
+        self.limiter.limit_count()
     }
 
-    fn settle(&self, receipt: Receipt, actual: u64) -> Step<Option<Status>> {
-        let Receipt::Redis(receipt) = receipt else { unreachable!("a receipt goes to its source") };
-        let RedisReceipt { limiter, key, grant } = *receipt;
-        if grant.count() == actual {
-            return Step::Now(None);
+    fn acquire(&self, request: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
+        let key = self.stored_key(request)?;
+        let limiter = match &ask.plan {
+            Some(plan) => {
+                self.limiter.plan(plan).map_err(|cause| Fault::unknown_plan(plan, cause))?
+            }
+            None => self.limiter.clone(),
+        };
+        if ask.is_itemized && self.limits() > 1 {
+            let costs = (0..self.limits()).map(|index| ask.cost.at(index)).collect();
+            return Ok(Step::Later(Box::pin(acquire_each(limiter, key, costs, ask.max_delay))));
         }
-        // The response is made already, so in an outage the estimate stands.
-        Step::Later(Box::pin(async move {
-            limiter.settle(&key, grant, actual).await.ok()?;
-            limiter.status(&key).await.ok()
-        }))
+        Ok(Step::Later(Box::pin(acquire(limiter, key, ask.cost.at(0), ask.max_delay))))
+    }
+
+    fn label(&self, request: &Parts) -> Option<String> {
+        self.key.as_ref()?.label(request, |key| digest(key.to_string()))
     }
 }
 
@@ -67,7 +74,7 @@ async fn acquire(limiter: RedisLimiter, key: String, cost: u64, max_delay: Durat
         let (verdict, status) = limiter.try_acquire_with_status(&key, cost).await;
         (verdict, status, Duration::ZERO)
     } else {
-        let arrival = tokio::time::Instant::now();
+        let arrival = Instant::now();
         let verdict = limiter.acquire_timeout(&key, cost, max_delay).await;
         let delay = arrival.elapsed();
         let is_down = verdict.as_ref().map_or_else(Error::is_degraded, Grant::is_degraded);
@@ -75,12 +82,106 @@ async fn acquire(limiter: RedisLimiter, key: String, cost: u64, max_delay: Durat
         (verdict, status, delay)
     };
     let degraded = verdict.as_ref().map_or_else(Error::is_degraded, Grant::is_degraded);
-    let fault = |outcome, cause: Error| Fault { outcome, message: cause.to_string().into() };
-    let verdict = match verdict {
-        Ok(grant) => Ok(Receipt::Redis(Box::new(RedisReceipt { limiter, key, grant }))),
-        Err(Error::Denied { denied, .. }) => Err(Rejection::Denied(denied)),
-        Err(cause @ Error::Invalid(_)) => Err(Rejection::Fault(fault(Outcome::MissingKey, cause))),
-        Err(cause) => Err(Rejection::Fault(fault(Outcome::Unavailable, cause))),
+    let verdict = verdict.map(|grant| Granted::receipt(limiter, key, Each::Same(grant)));
+    Answer {
+        verdict: verdict.map_err(rejection),
+        statuses: status.map(Each::Same),
+        delay,
+        degraded,
+    }
+}
+
+/// Redis keeps no queue for several costs, so a request that may wait asks again when it is due.
+async fn acquire_each(
+    limiter: RedisLimiter,
+    key: String,
+    costs: Vec<u64>,
+    max_delay: Duration,
+) -> Answer {
+    let (arrival, mut delay) = (Instant::now(), Duration::ZERO);
+    let (verdict, statuses) = loop {
+        let (verdict, statuses) = limiter.try_acquire_each_with_status(&key, &costs).await;
+        let denied = verdict.as_ref().err().and_then(Error::denied);
+        let time_left = max_delay.saturating_sub(arrival.elapsed());
+        match denied.filter(|&denied| is_within(denied, time_left)) {
+            Some(denied) => sleep(denied.retry_after().unwrap_or_default()).await,
+            None => break (verdict, statuses),
+        }
+        delay = arrival.elapsed();
     };
-    Answer { verdict, status, delay, degraded }
+    let degraded = verdict.as_ref().map_or_else(Error::is_degraded, |all| all[0].is_degraded());
+    let verdict = verdict.map(|grants| Granted::receipt(limiter, key, Each::Own(grants.into())));
+    let statuses = (!statuses.is_empty()).then(|| Each::Own(statuses.into()));
+    Answer { verdict: verdict.map_err(rejection), statuses, delay, degraded }
+}
+
+fn rejection(error: Error) -> Rejection {
+    match error {
+        Error::Denied { denied, .. } => Rejection::Denied(denied),
+        Error::Invalid(cause) => Rejection::Fault(Fault::misconfigured(cause)),
+        cause => {
+            let message = "the rate limiter is unavailable";
+            Rejection::Fault(Fault::hiding(Outcome::Unavailable, message, cause))
+        }
+    }
+}
+
+struct Granted {
+    /// On the plan that the grants were taken under.
+    limiter: RedisLimiter,
+    key: String,
+    grants: Each<Grant>,
+    /// Where to settle, since a body can be dropped on any thread.
+    runtime: Option<Handle>,
+}
+
+impl Granted {
+    fn receipt(limiter: RedisLimiter, key: String, grants: Each<Grant>) -> Receipt {
+        Receipt::Boxed(Box::new(Self { limiter, key, grants, runtime: Handle::try_current().ok() }))
+    }
+
+    fn is_exact(&self, actual: &Each<Option<u64>>) -> bool {
+        let mut grants = self.grants.iter().enumerate();
+        grants.all(|(index, grant)| actual.at(index).is_none_or(|actual| actual == grant.count()))
+    }
+
+    /// Returns whether Redis confirmed every correction. The response is made already, so where it
+    /// did not, the estimate stands.
+    async fn correct(&mut self, actual: Each<Option<u64>>) -> bool {
+        let grants = match std::mem::replace(&mut self.grants, Each::Own(Box::default())) {
+            Each::Same(grant) => vec![grant],
+            Each::Own(grants) => grants.into(),
+        };
+        let mut is_confirmed = true;
+        for (index, grant) in grants.into_iter().enumerate() {
+            if let Some(actual) = actual.at(index) {
+                is_confirmed &= self.limiter.settle(&self.key, grant, actual).await.is_ok();
+            }
+        }
+        is_confirmed
+    }
+}
+
+impl Settle for Granted {
+    fn settle(mut self: Box<Self>, actual: Each<Option<u64>>) -> Step<Statuses> {
+        if self.is_exact(&actual) {
+            return Step::Now(None);
+        }
+        let is_itemized = matches!(self.grants, Each::Own(_));
+        Step::Later(Box::pin(async move {
+            if !self.correct(actual).await {
+                None
+            } else if is_itemized {
+                self.limiter.status_each(&self.key).await.ok().map(Each::from_iter)
+            } else {
+                self.limiter.status(&self.key).await.ok().map(Each::Same)
+            }
+        }))
+    }
+
+    fn settle_detached(mut self: Box<Self>, actual: Each<Option<u64>>) {
+        if let Some(runtime) = self.runtime.take().filter(|_| !self.is_exact(&actual)) {
+            runtime.spawn(async move { self.correct(actual).await });
+        }
+    }
 }

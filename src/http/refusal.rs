@@ -4,13 +4,32 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 
+use super::body::ResponseBody;
 use super::decision::{Decision, Outcome};
-use super::headers::{number, wait_in};
+use super::grpc;
+use super::headers::write_retry_after;
 use crate::base::Denied;
+
+/// Marks a layer's refusal, so that the layers around it give back what they took.
+#[derive(Clone, Copy)]
+pub(super) struct Refused;
+
+impl Refused {
+    #[inline]
+    pub(super) fn marks<B>(response: &Response<B>) -> bool {
+        response.extensions().get::<Self>().is_some()
+    }
+}
+
+/// Gives back what `poll_ready` reserved for a request that will not be passed on, such as a slot of
+/// a concurrency limit. A service does that when it is dropped, and a clone has reserved nothing.
+pub(super) fn release<S: Clone>(ready: &mut S) {
+    *ready = ready.clone();
+}
 
 /// Makes a refusal with a body of type `B`. The trait is sealed.
 #[diagnostic::on_unimplemented(
@@ -36,18 +55,25 @@ impl<B: Default + 'static> Respond<B> for DefaultRefusal {
         // tonic's and the boxed bodies cannot be made from text, so that cannot be a bound.
         usual.0.map(|text| {
             let mut body = B::default();
-            let any: &mut dyn Any = &mut body;
+            let slot: &mut dyn Any = &mut body;
             #[cfg(feature = "axum")]
-            if let Some(axum_body) = any.downcast_mut::<axum::body::Body>() {
-                *axum_body = text.into();
-                return body;
-            }
-            if let Some(string) = any.downcast_mut() {
-                *string = text;
-            }
+            let Err(text) = fill::<axum::body::Body>(slot, text) else { return body };
+            _ = fill::<String>(slot, text);
             body
         })
     }
+}
+
+/// Puts `text` in `slot` if that is a `T`, or a `T` that an inner layer has wrapped.
+fn fill<T: From<String> + 'static>(slot: &mut dyn Any, text: String) -> Result<(), String> {
+    if let Some(body) = slot.downcast_mut::<T>() {
+        *body = text.into();
+    } else if let Some(body) = slot.downcast_mut::<ResponseBody<T>>() {
+        *body = ResponseBody::unguarded(text.into());
+    } else {
+        return Err(text);
+    }
+    Ok(())
 }
 
 type Replace<B> = dyn Fn(&Parts, &Decision<'_>, Response<String>) -> Response<B> + Send + Sync;
@@ -73,19 +99,18 @@ impl<B> fmt::Debug for CustomRefusal<B> {
     }
 }
 
-/// The refusal in the protocol of `request`, without the headers of a dialect.
-pub(super) fn usual(request: &HeaderMap, outcome: Outcome, error: &str) -> Response<String> {
-    let message = match outcome {
+/// The refusal without the headers of a dialect. With `speaks_grpc`, a gRPC call gets gRPC's form.
+pub(super) fn usual(request: &Parts, decision: &Decision<'_>, speaks_grpc: bool) -> Usual {
+    let message = match decision.outcome {
         Outcome::Refused(denied) => denied.to_string(),
-        // The cause names the Redis server, which is none of the client's business.
-        Outcome::Unavailable => "the rate limiter is unavailable".to_owned(),
-        _ => error.to_owned(),
+        _ => decision.cause.map_or("", |cause| cause.for_client).to_owned(),
     };
-    let is_grpc = |value: &&HeaderValue| value.as_bytes().starts_with(b"application/grpc");
-    match request.get(CONTENT_TYPE).filter(is_grpc) {
-        Some(content_type) => grpc(content_type.clone(), outcome, &message),
-        None => plain(outcome, message),
-    }
+    Usual(match grpc::content_type(request).filter(|_| speaks_grpc) {
+        Some(content_type) => {
+            grpc::refusal(content_type.clone(), decision.outcome, percent_encoded(&message))
+        }
+        None => plain(decision.outcome, message),
+    })
 }
 
 fn plain(outcome: Outcome, message: String) -> Response<String> {
@@ -94,7 +119,7 @@ fn plain(outcome: Outcome, message: String) -> Response<String> {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if let Outcome::Refused(denied) = outcome {
-        headers.extend(retry_seconds(denied).map(|seconds| (RETRY_AFTER, number(seconds))));
+        write_retry_after(headers, denied);
     } else {
         // The only explanation there is, where the body cannot hold text.
         headers.insert("ratelimit-error", percent_encoded(&message));
@@ -106,36 +131,6 @@ fn plain(outcome: Outcome, message: String) -> Response<String> {
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
     response.map(|_| message + "\n")
-}
-
-/// A "trailers-only" response: status 200, one block of headers and no body.
-fn grpc(content_type: HeaderValue, outcome: Outcome, message: &str) -> Response<String> {
-    let mut response = Response::new(String::new());
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, content_type);
-    let code = match outcome {
-        Outcome::Refused(denied) => {
-            headers.insert(PUSHBACK, pushback_millis(denied).into());
-            8 // RESOURCE_EXHAUSTED
-        }
-        Outcome::MissingKey => 3,   // INVALID_ARGUMENT
-        Outcome::Unavailable => 14, // UNAVAILABLE
-        _ => 13,                    // INTERNAL
-    };
-    headers.insert("grpc-status", number(code));
-    headers.insert("grpc-message", percent_encoded(message));
-    response
-}
-
-const PUSHBACK: &str = "grpc-retry-pushback-ms";
-
-pub(super) fn retry_seconds(denied: Denied) -> Option<u64> {
-    wait_in(1_000_000_000, denied)
-}
-
-/// A negative pushback tells the client not to retry.
-fn pushback_millis(denied: Denied) -> i32 {
-    wait_in(1_000_000, denied).map_or(-1, |millis| millis.try_into().unwrap_or(i32::MAX))
 }
 
 fn percent_encoded(message: &str) -> HeaderValue {
@@ -169,15 +164,5 @@ impl From<Denied> for axum::response::Response {
 impl From<Denied> for StatusCode {
     fn from(_: Denied) -> Self {
         Self::TOO_MANY_REQUESTS
-    }
-}
-
-/// `RESOURCE_EXHAUSTED`, with the wait as the retry pushback.
-#[cfg(feature = "tonic")]
-impl From<Denied> for tonic::Status {
-    fn from(denied: Denied) -> Self {
-        let mut status = Self::resource_exhausted(denied.to_string());
-        status.metadata_mut().insert(PUSHBACK, pushback_millis(denied).into());
-        status
     }
 }

@@ -4,6 +4,8 @@ mod blocking;
 mod builder;
 mod each;
 mod for_key;
+#[cfg(feature = "tower")]
+mod for_layer;
 mod key;
 mod lease;
 mod limit;

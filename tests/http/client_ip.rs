@@ -77,7 +77,7 @@ fn a_neighbour_in_a_trusted_proxys_prefix_is_not_trusted() {
 
 #[test]
 fn an_unreadable_hop_is_never_skipped() {
-    for hop in ["unknown", "", "1.2.3", "1.2.3.4:x", "[::1", "[::1]x", "1.2.3.4 5.6.7.8", "é"] {
+    for hop in ["unknown", "1.2.3", "1.2.3.4:x", "[::1", "[::1]x", "1.2.3.4 5.6.7.8", "é"] {
         assert_eq!(client(XFF, &[format!("9.9.9.9,{hop}")]), ip(PROXY), "{hop}");
         assert_eq!(client(XFF, &[format!("9.9.9.9,{hop},10.0.0.2")]), ip("10.0.0.2"), "{hop}");
     }

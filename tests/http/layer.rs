@@ -57,7 +57,7 @@ async fn each_header_value_has_a_limit_that_its_owner_can_reset() {
 
 #[tokio::test]
 async fn a_missing_empty_repeated_or_long_key_is_a_400_that_names_the_header() {
-    let (app, long) = (routes().layer(by_api_key("1/s")), "k".repeat(1025));
+    let (app, long) = (routes().layer(by_api_key("1/s")), "k".repeat(16 * 1024 + 1));
     for values in [&[][..], &[""], &["a", "b"], &[&long]] {
         let headers: Vec<_> = values.iter().map(|value| ("x-api-key", *value)).collect();
         let response = call(&app, "/", &headers).await;

@@ -1,0 +1,64 @@
+//! A response body that keeps something alive until it ends.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+pin_project! {
+    /// The body `B`, unchanged, but watched so that a layer can act when it ends, fails or is dropped.
+    #[derive(Default)]
+    pub struct ResponseBody<B> {
+        #[pin]
+        inner: B,
+        // The layer acts in this value's `Drop`, which can only run once. It comes last, so that
+        // whatever the body does in its own `Drop` has been done by then.
+        guard: Option<Box<dyn Send + Sync>>,
+    }
+}
+
+impl<B> ResponseBody<B> {
+    /// Drops `guard` when `inner` ends, fails or is dropped.
+    pub(super) fn guarded(inner: B, guard: impl Send + Sync + 'static) -> Self {
+        Self { inner, guard: Some(Box::new(guard)) }
+    }
+
+    pub(super) fn unguarded(inner: B) -> Self {
+        Self { inner, guard: None }
+    }
+}
+
+impl<B: Body> Body for ResponseBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let mut this = self.project();
+        let frame = ready!(this.inner.as_mut().poll_frame(cx));
+        // A server stops polling after trailers, or once the body says that it has ended.
+        let goes_on = matches!(&frame, Some(Ok(frame)) if frame.is_data());
+        if !goes_on || this.inner.is_end_stream() {
+            *this.guard = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

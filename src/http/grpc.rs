@@ -1,0 +1,84 @@
+//! Telling a gRPC call from other requests, and refusing one.
+
+use http::header::{CONTENT_TYPE, TE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Version};
+
+use super::decision::Outcome;
+use super::report::wait_in;
+use crate::base::Denied;
+
+const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
+const INVALID_ARGUMENT: &str = "3";
+const RESOURCE_EXHAUSTED: &str = "8";
+const INTERNAL: &str = "13";
+const UNAVAILABLE: &str = "14";
+
+/// The request's content type, if it is a gRPC or gRPC-Web call.
+///
+/// Such a call is refused with status 200, which anyone else would read as success. So the content
+/// type alone is not enough.
+pub(super) fn content_type(request: &Parts) -> Option<&HeaderValue> {
+    if request.method != Method::POST {
+        return None;
+    }
+    let content_type = request.headers.get(CONTENT_TYPE)?;
+    let mut pieces = content_type.as_bytes().split(|byte| matches!(byte, b'+' | b';'));
+    let media_type = pieces.next()?.trim_ascii();
+    let is = |name: &str| media_type.eq_ignore_ascii_case(name.as_bytes());
+    // gRPC needs HTTP/2. A call that tonic-web has translated keeps its version, and gains this `TE`.
+    let has_trailers = request.version >= Version::HTTP_2
+        || request.headers.get(TE).is_some_and(|value| value == "trailers");
+    let is_call = is("application/grpc") && has_trailers
+        || is("application/grpc-web")
+        || is("application/grpc-web-text");
+    is_call.then_some(content_type)
+}
+
+/// A "trailers-only" response: status 200, one block of headers and no body.
+pub(super) fn refusal(
+    content_type: HeaderValue,
+    outcome: Outcome,
+    message: HeaderValue,
+) -> Response<String> {
+    let mut response = Response::new(String::new());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, content_type);
+    let code = match outcome {
+        Outcome::Refused(denied) => {
+            headers.insert(PUSHBACK, pushback_millis(denied).into());
+            RESOURCE_EXHAUSTED
+        }
+        Outcome::MissingKey => INVALID_ARGUMENT,
+        Outcome::Unavailable => UNAVAILABLE,
+        _ => INTERNAL,
+    };
+    headers.insert(STATUS, HeaderValue::from_static(code));
+    headers.insert("grpc-message", message);
+    response
+}
+
+/// Whether a response is gRPC's form of a 429.
+#[inline]
+pub(super) fn is_resource_exhausted(response: &HeaderMap) -> bool {
+    // Among a response's few headers, comparing is cheaper than hashing the name.
+    response.keys().any(|name| name.as_str() == "grpc-status")
+        && response.get(STATUS).is_some_and(|code| code == RESOURCE_EXHAUSTED)
+}
+
+/// A negative pushback tells the client not to retry.
+fn pushback_millis(denied: Denied) -> i32 {
+    wait_in(1_000_000, denied).map_or(-1, |millis| millis.try_into().unwrap_or(i32::MAX))
+}
+
+/// `RESOURCE_EXHAUSTED`, with the wait as the retry pushback.
+#[cfg(feature = "tonic")]
+impl From<Denied> for tonic::Status {
+    fn from(denied: Denied) -> Self {
+        let mut status = Self::resource_exhausted(denied.to_string());
+        status.metadata_mut().insert(PUSHBACK, pushback_millis(denied).into());
+        status
+    }
+}

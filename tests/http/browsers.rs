@@ -1,0 +1,47 @@
+//! The manual's recipe for scripts on another origin.
+
+use axum::body::Body;
+use http::{HeaderValue, Method, Request, header::AUTHORIZATION};
+use tidegate::http::{Dialect, Key, RateLimitLayer};
+use tower::ServiceExt;
+use tower_http::cors::CorsLayer;
+
+use crate::support::*;
+
+const ORIGIN: &str = "https://app.example";
+
+#[tokio::test]
+async fn preflights_pass_and_a_script_can_read_a_429() {
+    for dialect in [Dialect::Draft12, Dialect::Draft11, Dialect::Draft6, Dialect::XRateLimit] {
+        let limit =
+            RateLimitLayer::keyed(keyed::<str>("1/s"), Key::header("authorization").unwrap());
+        let cors = CorsLayer::new()
+            .allow_origin(HeaderValue::from_static(ORIGIN))
+            .allow_methods([Method::GET, Method::POST])
+            .allow_headers([AUTHORIZATION])
+            .expose_headers(dialect.header_names());
+        let app = routes().layer(limit.dialect(dialect)).layer(cors);
+
+        for code in [200, 429, 429] {
+            let preflight = Request::options("/")
+                .header("origin", ORIGIN)
+                .header("access-control-request-method", "GET")
+                .header("access-control-request-headers", "authorization");
+            let preflight =
+                app.clone().oneshot(preflight.body(Body::empty()).unwrap()).await.unwrap();
+            assert_eq!(preflight.status(), 200);
+            assert_eq!(header(&preflight, "access-control-allow-headers"), Some("authorization"));
+
+            let response =
+                call(&app, "/", &[("origin", ORIGIN), ("authorization", "Bearer a")]).await;
+            assert_eq!(response.status(), code);
+            assert_eq!(header(&response, "access-control-allow-origin"), Some(ORIGIN));
+            let exposed = header(&response, "access-control-expose-headers").unwrap();
+            let mut written: Vec<_> = response.headers().keys().map(|name| name.as_str()).collect();
+            written.retain(|name| name.contains("ratelimit") || *name == "retry-after");
+            let exposed: Vec<_> = exposed.split(',').collect();
+            assert!(written.iter().all(|name| exposed.contains(name)), "{written:?} {exposed:?}");
+            assert_eq!(written.len(), exposed.len() - usize::from(code == 200));
+        }
+    }
+}
