@@ -16,6 +16,10 @@ pub(crate) struct WaitQueues {
     table: OnceLock<Arc<Table>>,
 }
 
+// `loom-tests` has a larger `OnceLock`.
+#[cfg(not(test))]
+const _: () = assert!(size_of::<WaitQueues>() <= 16);
+
 impl WaitQueues {
     /// Joins the back of the key's queue, unless it already holds `max_waiters`.
     #[allow(dead_code, reason = "for limiters that wait without a clock")]
@@ -47,7 +51,7 @@ impl WaitQueues {
 
     /// Wakes the front of every queue.
     pub(crate) fn wake_all(&self) {
-        // As in `wake`, this thread sees the table, or its first waiter sees the change.
+        // Pairs with the fence in `Table::with_new`.
         fence(Ordering::SeqCst);
         if let Some(table) = self.table.get() {
             table.wake_fronts();

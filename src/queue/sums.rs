@@ -46,10 +46,29 @@ impl BlockSums {
 
     /// The sum for all numbers below `block_start(number)`.
     pub(super) fn before_block_of(&self, number: u64) -> u128 {
+        self.totals_before(number).sum()
+    }
+
+    fn totals_before(&self, number: u64) -> impl Iterator<Item = u128> {
         let earlier = blocks_of(number).flat_map(|(level, index)| {
             let start = if level == LEVELS { 0 } else { block_start(index) };
             self.totals.range((level, start)..(level, index))
         });
-        earlier.map(|(_, total)| total).sum()
+        earlier.map(|(_, &total)| total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_over_100_000_waiters_reads_under_100_totals() {
+        let mut sums = BlockSums::default();
+        (0..100_000).for_each(|number| sums.add(number, 3));
+        for number in (0..100_000).step_by(97) {
+            assert_eq!(sums.before_block_of(number), u128::from(3 * block_start(number)));
+            assert!(sums.totals_before(number).count() < 100);
+        }
     }
 }

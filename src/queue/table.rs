@@ -117,9 +117,13 @@ impl Table {
         })
     }
 
-    /// Wakes the front of every queue.
+    /// Wakes the front of every queue. It locks only the stripes that have one.
     pub(super) fn wake_fronts(&self) {
-        for stripe in &self.stripes {
+        for (index, stripe) in self.stripes.iter().enumerate() {
+            let mut summaries = self.summaries[index..].iter().step_by(self.stripes.len());
+            if summaries.all(|summary| summary.load(Ordering::Relaxed) == 0) {
+                continue;
+            }
             locked(stripe, |stripe, to_wake| {
                 stripe.queues.values_mut().for_each(|queue| queue.wake_front(to_wake));
             });

@@ -13,7 +13,8 @@ pub(crate) struct Waiter {
     n: u64,
     timeout_nanos: u64,
     sleeper: Sleeper,
-    queued: Option<Queued>,
+    /// Boxed, so that a future that never has to wait stays small.
+    queued: Option<Box<Queued>>,
 }
 
 impl Waiter {
@@ -34,7 +35,7 @@ impl Waiter {
     }
 
     fn step_in_queue(&mut self, limiter: &dyn Limiter, waker: &Waker) -> Step {
-        let arrive = || Queued::new(limiter, self.n, self.timeout_nanos, self.sleeper);
+        let arrive = || Box::new(Queued::new(limiter, self.n, self.timeout_nanos, self.sleeper));
         let step = self.queued.get_or_insert_with(arrive).step(limiter, waker);
         if let Step::Done(_) = step {
             self.queued = None;

@@ -11,5 +11,6 @@ mod redis_stock;
 mod sliding_log;
 mod sliding_window;
 mod token_bucket;
+mod wait_queues;
 mod waiters;
 mod warm_up;

@@ -6,10 +6,11 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use crate::base::Quota;
+use crate::combined::Combined;
 use crate::limiter::{Limiter, TokenBucket};
 use crate::live::Adjustable;
 use crate::queued::{self, Sleeper};
-use crate::race::Race;
+use crate::race::{Outcome, Race};
 use crate::steps::*;
 use crate::sync::{AtomicU64, Ordering};
 use crate::waiter::Waiter;
@@ -21,6 +22,8 @@ const FUTURE: usize = 0;
 struct Task {
     /// Only one thread polls a task, so this lock is never contended.
     waiter: Mutex<Option<Waiter>>,
+    /// What it waits for, if that is not the executor's limiter alone.
+    combined: Mutex<Option<Arc<dyn Limiter>>>,
     served: Mutex<u64>,
     woken: AtomicU64,
 }
@@ -33,15 +36,23 @@ impl Wake for Task {
 
 struct Executor<L> {
     limiter: Arc<L>,
+    own: [Arc<TokenBucket>; 3],
     tasks: [Arc<Task>; 3],
 }
 
 impl<L: Limiter> Executor<L> {
+    fn arrive(&self, task: usize, n: u64) {
+        let sleeper = if task == FUTURE { Sleeper::Future } else { Sleeper::Thread };
+        *self.tasks[task].waiter.lock().unwrap() = Some(Waiter::new(n, Duration::MAX, sleeper));
+        self.poll(&self.tasks[task]);
+    }
+
     fn poll(&self, task: &Arc<Task>) {
         let mut waiter = task.waiter.lock().unwrap();
         let waker = Waker::from(task.clone());
-        if let Some(queued::Step::Done(verdict)) =
-            waiter.as_mut().map(|w| w.step(&self.limiter, &waker))
+        let combined = task.combined.lock().unwrap().clone();
+        let limiter = combined.as_deref().unwrap_or(&self.limiter);
+        if let Some(queued::Step::Done(verdict)) = waiter.as_mut().map(|w| w.step(limiter, &waker))
         {
             (*waiter, *task.served.lock().unwrap()) = (None, verdict.unwrap().count());
         }
@@ -63,22 +74,21 @@ impl<L> Drop for Executor<L> {
     }
 }
 
-/// Afterwards, it shows what each task was served, and what is left.
+fn executor<L: Limiter + 'static>(build: fn() -> L) -> Race<Executor<L>> {
+    let own = || std::array::from_fn(|_| bucket().into());
+    Race::on(move || Executor { limiter: build().into(), own: own(), tasks: Default::default() })
+}
+
+/// Polls the woken, and then shows what each task was served, and what is left.
+fn settle<L: Limiter + 'static>() -> [Step<Executor<L>>; 5] {
+    let poll_woken = |executor: &Executor<L>| {
+        while executor.tasks.iter().any(|task| executor.poll_if_woken(task)) {}
+    };
+    [act("settle", poll_woken), served(0), served(1), served(2), directly(remaining())]
+}
+
 fn waiting<L: Limiter + 'static>(build: fn() -> L) -> Race<Executor<L>> {
-    let settle =
-        act(
-            "settle",
-            |executor: &Executor<L>| {
-                while executor.tasks.iter().any(|task| executor.poll_if_woken(task)) {}
-            },
-        );
-    Race::on(move || Executor { limiter: build().into(), tasks: Default::default() }).after([
-        settle,
-        served(0),
-        served(1),
-        served(2),
-        directly(remaining()),
-    ])
+    executor(build).after(settle())
 }
 
 fn served<L: 'static>(task: usize) -> Step<Executor<L>> {
@@ -109,12 +119,7 @@ fn directly<L: Limiter + 'static>(step: Step<dyn Limiter>) -> Step<Executor<L>> 
 }
 
 fn arrive<L: Limiter + 'static>(task: usize, n: u64) -> Step<Executor<L>> {
-    act(&format!("task {task} waits for {n}"), move |executor| {
-        let sleeper = if task == FUTURE { Sleeper::Future } else { Sleeper::Thread };
-        let waiter = Waiter::new(n, Duration::MAX, sleeper);
-        *executor.tasks[task].waiter.lock().unwrap() = Some(waiter);
-        executor.poll(&executor.tasks[task]);
-    })
+    act(&format!("task {task} waits for {n}"), move |executor| executor.arrive(task, n))
 }
 
 fn poll<L: Limiter + 'static>(task: usize) -> Step<Executor<L>> {
@@ -167,13 +172,15 @@ fn a_refund_races_the_cancelling_of_the_waiter_that_it_wakes() {
 
 #[test]
 fn a_served_front_hands_over_in_order() {
-    waiting(bucket)
-        .before([directly(take(2)), arrive(1, 1), arrive(2, 1), advance_ms(2_000)])
-        .thread([poll(1)])
-        .thread([poll(2)])
-        .thread([arrive(0, 1)])
-        .bounded(2)
-        .assert_always(|outcome| outcome.after == [0, 0, 1, 1, 0]);
+    let two_are_due = || {
+        waiting(bucket).before([directly(take(2)), arrive(1, 1), arrive(2, 1), advance_ms(2_000)])
+    };
+    let in_order = |outcome: &Outcome| outcome.after == [0, 0, 1, 1, 0];
+    two_are_due().thread([poll(1)]).thread([poll(2)]).assert_always(in_order);
+    two_are_due().thread([poll(1)]).thread([arrive(0, 1)]).assert_always(in_order);
+    two_are_due().thread([poll(2), poll(1)]).thread([arrive(0, 1)]).assert_always(in_order);
+    let all_three = two_are_due().thread([poll(1)]).thread([poll(2)]).thread([arrive(0, 1)]);
+    all_three.bounded(3).assert_always(in_order);
 }
 
 /// The front wants two permits and the thread behind it one, when so many are there.
@@ -204,7 +211,7 @@ fn a_larger_quota_wakes_a_waiter_that_is_arriving() {
         .before([directly(take(2))])
         .thread([arrive(0, 1)])
         .thread([act("raise the quota", raise)])
-        .bounded(2)
+        .bounded(3)
         .assert_always(|outcome| outcome.after == [0, 1, 0, 0, 0]);
 }
 
@@ -232,6 +239,81 @@ fn a_late_front_comes_back_while_it_is_passed_over() {
         ])
         .thread([poll(FUTURE)])
         .thread([poll(2)])
-        .bounded(3)
         .assert_always(|outcome| outcome.total() == 2 && outcome.after[4] == 0);
+}
+
+#[test]
+fn a_refund_wakes_a_skipped_waiter_that_is_coming_back() {
+    // The queue is gone by then, so coming back makes it anew.
+    waiting(bucket)
+        .before([
+            directly(take(2)),
+            arrive(FUTURE, 1),
+            advance_ms(3_000),
+            arrive(1, 1),
+            act("forget the wake-up", |executor| {
+                executor.tasks[FUTURE].woken.store(0, Ordering::Relaxed)
+            }),
+            directly(take_as("held", 1)),
+        ])
+        .thread([poll(FUTURE)])
+        .thread([directly(refund("held")).may_wait()])
+        .assert_always(|outcome| outcome.after == [0, 1, 1, 0, 0]);
+}
+
+/// Each task waits for a limit of its own, and for the executor's.
+fn arrive_combined(task: usize, n: u64) -> Step<Executor<TokenBucket>> {
+    act(
+        &format!("task {task} waits for {n} of two limits"),
+        move |executor: &Executor<TokenBucket>| {
+            *executor.tasks[task].combined.lock().unwrap() = Some(Arc::new(Combined::new((
+                executor.own[task].clone(),
+                executor.limiter.clone(),
+            ))));
+            executor.arrive(task, n);
+        },
+    )
+}
+
+#[test]
+fn a_refund_to_a_shared_limit_wakes_a_combined_waiter_that_is_arriving() {
+    waiting(bucket)
+        .before([directly(take_as("held", 2))])
+        .thread([arrive_combined(0, 2)])
+        .thread([directly(refund("held")).may_wait()])
+        .assert_always(|outcome| outcome.after == [0, 2, 0, 0, 0]);
+}
+
+#[test]
+fn a_cancelled_combined_waiter_hands_the_shared_queue_to_one_that_is_arriving() {
+    waiting(bucket)
+        .before([directly(take(1)), arrive_combined(0, 2)])
+        .thread([cancel(0)])
+        .thread([arrive_combined(1, 1)])
+        .assert_always(|outcome| outcome.after == [0, 0, 1, 0, 0]);
+}
+
+#[test]
+fn two_combined_waiters_are_served_by_a_shared_limit_in_order() {
+    waiting(bucket)
+        .before([
+            directly(take(2)),
+            arrive_combined(1, 2),
+            arrive_combined(2, 1),
+            advance_ms(2_000),
+        ])
+        .thread([poll(1)])
+        .thread([poll(2)])
+        .assert_always(|outcome| outcome.after == [0, 0, 2, 0, 0]);
+}
+
+#[test]
+fn two_combined_waiters_race_to_make_the_shared_queue() {
+    executor(bucket)
+        .before([directly(take_as("held", 2))])
+        .thread([arrive_combined(0, 1)])
+        .thread([arrive_combined(1, 1)])
+        .after([directly(refund("held")).may_wait()])
+        .after(settle())
+        .assert_always(|outcome| outcome.after[1..] == [0, 1, 1, 0, 0]);
 }

@@ -1,0 +1,5 @@
+//! What waiters cost, in allocations, clock readings and polls. Time is tokio's, and paused.
+
+mod combined;
+mod costs;
+mod support;
