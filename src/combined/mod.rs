@@ -6,5 +6,3 @@ mod limits;
 #[cfg(any(feature = "macros", feature = "tower"))]
 pub(crate) use all_or_none::decide_all;
 pub use limits::Combined;
-#[cfg(feature = "redis")]
-pub(crate) use limits::Limits;

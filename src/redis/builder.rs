@@ -109,7 +109,9 @@ impl RedisBuilder {
             checked.push((name, Plan::new(&limits, quotas)?));
         }
         let local = match outage {
-            Outage::Local { nodes } => Some(Shares::new(nodes, &limits, &plans)?),
+            Outage::Local { nodes } => {
+                Some(Shares::new(nodes, site.store.local_max_keys(), &limits, &plans)?)
+            }
             _ => None,
         };
         let shared = Shared::new(name, site, limits, outage, local, terms);

@@ -85,6 +85,7 @@ impl RedisLimiter {
         let take = Verb::Take { n: counts[0], max_wait: Duration::ZERO };
         let reply = match plan.run_each(site, key, take, costs).await {
             Ok(reply) => reply,
+            Err(cause) if !cause.is_outage() => return (Err(cause.into()), Vec::new()),
             Err(cause) => return self.degrade_each(&named, key, counts, cause),
         };
         let permits = counts.iter().map(|&n| reply.permit(n));

@@ -250,6 +250,9 @@ impl RedisLimiter {
     }
 
     fn degrade(&self, named: &Named, key: &[u8], request: Request, cause: Unavailable) -> Outcome {
+        if !cause.is_outage() {
+            return (Err(cause.into()), None);
+        }
         let decision = match self.shared.shares(key, named) {
             Ok(Some(shares)) => shares.with(None, |share| share.decide(request)),
             Ok(None) if self.shared.outage == Outage::Admit => {

@@ -1,15 +1,20 @@
 //! What a limiter does while Redis gives no answer.
 
+use std::sync::{Mutex, OnceLock};
+
 use super::limit::{Algorithm, Limit};
-use super::plan::MAX_LIMITS;
+use super::unpoisoned;
 use crate::base::ensure;
-use crate::combined::Limits;
 use crate::{
-    Adjustable, Builder, Combined, ConfigError, FixedWindow, Keyed, LeakyBucket, Limiter, Quota,
-    SlidingLog, SlidingWindow, TokenBucket,
+    Adjustable, Builder, ConfigError, FixedWindow, Keyed, LeakyBucket, Limiter, Quota, SlidingLog,
+    SlidingWindow, TokenBucket,
 };
 
 /// What a [`RedisLimiter`](super::RedisLimiter) decides while Redis gives no answer.
+///
+/// It does not apply to a call that ran out of time in this node's own queue, behind more callers
+/// than a healthy server can answer within the deadline. That call is always
+/// [`Unavailable`](super::Error::Unavailable), so that a flood cannot switch the limit off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outage {
@@ -19,27 +24,37 @@ pub enum Outage {
     /// Calls pass, uncounted.
     Admit,
     /// Each node limits by itself, in memory, to its share of the quota.
+    ///
+    /// A share starts full and is not charged to Redis afterwards, so an outage can let through one
+    /// more burst or window. With 100 a minute and 8 nodes, each may grant 12 at once, and a request
+    /// for 13 is [`Unavailable`](super::Error::Unavailable). The memory is taken at the first outage,
+    /// and sized by [`local_max_keys`](super::StoreBuilder::local_max_keys).
     Local {
         /// How many nodes the quota is divided among. A share is at least one permit.
         nodes: u32,
     },
 }
 
-/// The in-memory limiters behind [`Outage::Local`], one for each limit.
+/// The in-memory limiter behind [`Outage::Local`] for one limit, which is made at its first use.
 pub(super) struct LocalShare {
     nodes: u32,
-    parts: Vec<(Algorithm, Box<dyn Part>)>,
-    padding: TokenBucket,
+    max_keys: Option<usize>,
+    limit: Limit,
+    /// The plans that the limiter was built with, after the default. They size a log's memory.
+    plans: Vec<(String, Quota)>,
+    /// The plans that have been set since, until the table exists. Held while it is being made.
+    changes: Mutex<Vec<(String, Quota)>>,
+    table: OnceLock<Box<dyn Table>>,
 }
 
 /// A keyed limiter of any algorithm.
-trait Part: Send + Sync {
+trait Table: Send + Sync {
     fn on_plan(&self, key: &[u8], plan: &str) -> Result<Box<dyn Limiter + '_>, ConfigError>;
     fn put_plan(&self, plan: &str, quota: Quota) -> Result<(), ConfigError>;
     fn forget(&self, key: &[u8]);
 }
 
-impl<T: crate::Algorithm> Part for Keyed<Adjustable<T>, [u8]> {
+impl<T: crate::Algorithm> Table for Keyed<Adjustable<T>, [u8]> {
     fn on_plan(&self, key: &[u8], plan: &str) -> Result<Box<dyn Limiter + '_>, ConfigError> {
         Ok(Box::new(self.key(key).plan(plan)?))
     }
@@ -53,70 +68,91 @@ impl<T: crate::Algorithm> Part for Keyed<Adjustable<T>, [u8]> {
     }
 }
 
-/// One key's limiters, made up to a fixed number with one that never refuses.
-struct Padded<'a>(Vec<Box<dyn Limiter + 'a>>, &'a TokenBucket);
-
-impl Limits for Padded<'_> {
-    fn all(&self) -> impl AsRef<[&dyn Limiter]> {
-        std::array::from_fn::<_, MAX_LIMITS, _>(|index| -> &dyn Limiter {
-            self.0.get(index).map_or(self.1, |limiter| &**limiter)
-        })
-    }
-}
-
 impl LocalShare {
-    /// `plans` has every plan but the default, whose quotas are in `limits`.
+    /// `plans` has every plan but the default, whose quota is in `limit`.
     pub(super) fn new(
         nodes: u32,
-        limits: &[Limit],
-        plans: &[(String, Vec<Quota>)],
+        max_keys: Option<usize>,
+        limit: Limit,
+        plans: Vec<(String, Quota)>,
     ) -> Result<Self, ConfigError> {
         ensure!(nodes > 0, "a local share needs at least one node");
-        let part = |(index, limit): (usize, &Limit)| {
-            let share = |quota| share(limit.algorithm, quota, nodes);
-            let plans = plans.iter().map(|(name, quotas)| (&**name, share(quotas[index])));
-            let quota = share(limit.quota);
-            let part = match (limit.algorithm, limit.slots) {
-                (Algorithm::TokenBucket, _) => keyed(TokenBucket::builder(quota), plans),
-                (Algorithm::LeakyBucket, _) => keyed(LeakyBucket::builder(quota), plans),
-                (Algorithm::FixedWindow, _) => keyed(FixedWindow::builder(quota), plans),
-                (Algorithm::SlidingWindow, None) => keyed(SlidingWindow::builder(quota), plans),
-                (Algorithm::SlidingWindow, Some(slots)) => {
-                    keyed(SlidingWindow::builder(quota).slots(slots), plans)
-                }
-                (Algorithm::SlidingLog, _) => keyed(SlidingLog::builder(quota), plans),
-            };
-            Ok((limit.algorithm, part.map_err(in_local_share)?))
-        };
-        let parts = limits.iter().enumerate().map(part).collect::<Result<_, ConfigError>>()?;
-        Ok(Self { nodes, parts, padding: TokenBucket::new(Quota::UNLIMITED) })
+        let (changes, table) = (Mutex::default(), OnceLock::new());
+        let share = Self { nodes, max_keys, limit, plans, changes, table };
+        share.trial()?;
+        Ok(share)
     }
 
-    pub(super) fn set_plan(&self, name: &str, quotas: &[Quota]) -> Result<(), ConfigError> {
-        self.parts.iter().zip(quotas).try_for_each(|((algorithm, part), &quota)| {
-            part.put_plan(name, share(*algorithm, quota, self.nodes)).map_err(in_local_share)
-        })
+    pub(super) fn set_plan(&self, name: &str, quota: Quota) -> Result<(), ConfigError> {
+        let quota = self.share(quota);
+        let mut changes = unpoisoned(self.changes.lock());
+        if let Some(table) = self.table.get() {
+            return table.put_plan(name, quota).map_err(in_local_share);
+        }
+        self.trial()?.put_plan(name, quota).map_err(in_local_share)?;
+        changes.retain(|(changed, _)| changed != name);
+        changes.push((name.into(), quota));
+        Ok(())
     }
 
     pub(super) fn key(&self, key: &[u8], plan: &str) -> Result<Box<dyn Limiter + '_>, ConfigError> {
-        if let [(_, only)] = &self.parts[..] {
-            return only.on_plan(key, plan);
+        if let Some(table) = self.table.get() {
+            return table.on_plan(key, plan);
         }
-        let parts = self.parts.iter().map(|(_, part)| part.on_plan(key, plan));
-        Ok(Box::new(Combined::new(Padded(parts.collect::<Result<_, _>>()?, &self.padding))))
+        let changes = unpoisoned(self.changes.lock());
+        if self.table.get().is_none() {
+            let table = self.make_table(self.max_keys).or_else(|_| self.make_table(None))?;
+            changes.iter().try_for_each(|(name, quota)| table.put_plan(name, *quota))?;
+            self.table.get_or_init(|| table);
+        }
+        drop(changes);
+        self.key(key, plan)
     }
 
     pub(super) fn reset(&self, key: &[u8]) {
-        self.parts.iter().for_each(|(_, part)| part.forget(key));
+        if let Some(table) = self.table.get() {
+            table.forget(key);
+        }
     }
-}
 
-fn keyed<'a, T: crate::Algorithm + 'static>(
-    builder: Builder<T>,
-    plans: impl Iterator<Item = (&'a str, Quota)>,
-) -> Result<Box<dyn Part>, ConfigError> {
-    let builder = builder.adjustable().keyed::<[u8]>();
-    Ok(Box::new(plans.fold(builder, |builder, (name, quota)| builder.plan(name, quota)).build()?))
+    /// A table for one key, which refuses a bad quota now and not in the middle of an outage.
+    fn trial(&self) -> Result<Box<dyn Table>, ConfigError> {
+        self.make_table(Some(1))
+    }
+
+    fn make_table(&self, max_keys: Option<usize>) -> Result<Box<dyn Table>, ConfigError> {
+        let quota = self.share(self.limit.quota);
+        let table = match (self.limit.algorithm, self.limit.slots) {
+            (Algorithm::TokenBucket, _) => self.keyed(TokenBucket::builder(quota), max_keys),
+            (Algorithm::LeakyBucket, _) => self.keyed(LeakyBucket::builder(quota), max_keys),
+            (Algorithm::FixedWindow, _) => self.keyed(FixedWindow::builder(quota), max_keys),
+            (Algorithm::SlidingWindow, None) => self.keyed(SlidingWindow::builder(quota), max_keys),
+            (Algorithm::SlidingWindow, Some(slots)) => {
+                self.keyed(SlidingWindow::builder(quota).slots(slots), max_keys)
+            }
+            (Algorithm::SlidingLog, _) => self.keyed(SlidingLog::builder(quota), max_keys),
+        };
+        table.map_err(in_local_share)
+    }
+
+    fn keyed<T: crate::Algorithm + 'static>(
+        &self,
+        builder: Builder<T>,
+        max_keys: Option<usize>,
+    ) -> Result<Box<dyn Table>, ConfigError> {
+        let mut builder = builder.adjustable().keyed::<[u8]>();
+        if let Some(max_keys) = max_keys {
+            builder = builder.max_keys(max_keys);
+        }
+        for (name, quota) in &self.plans {
+            builder = builder.plan(name, self.share(*quota));
+        }
+        Ok(Box::new(builder.build()?))
+    }
+
+    fn share(&self, quota: Quota) -> Quota {
+        share(self.limit.algorithm, quota, self.nodes)
+    }
 }
 
 fn share(algorithm: Algorithm, quota: Quota, nodes: u32) -> Quota {
@@ -134,4 +170,26 @@ fn share(algorithm: Algorithm, quota: Quota, nodes: u32) -> Quota {
 
 fn in_local_share(error: ConfigError) -> ConfigError {
     ConfigError::new(format_args!("in the local share for outages: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_has_no_table_until_a_key_needs_one_and_then_knows_every_plan() {
+        let limit = Limit::sliding_log(Quota::per_hour(40));
+        let plans = vec![("pro".into(), Quota::per_hour(80))];
+        let share = LocalShare::new(4, Some(50), limit, plans).unwrap();
+        share.set_plan("late", Quota::per_hour(8)).unwrap();
+        share.set_plan("late", Quota::per_hour(12)).unwrap();
+        share.reset(b"k");
+        let too_large = || share.set_plan("late", Quota::per_hour(4_000)).unwrap_err().to_string();
+        let before = too_large();
+        assert!(share.table.get().is_none());
+
+        let left = |plan| share.key(b"k", plan).unwrap().status().remaining();
+        assert_eq!(["default", "pro", "late"].map(left), [10, 20, 3]);
+        assert_eq!(too_large(), before);
+    }
 }

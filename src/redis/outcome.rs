@@ -129,11 +129,22 @@ impl std::error::Error for Error {}
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unavailable {
     message: Arc<str>,
+    is_outage: bool,
 }
 
 impl Unavailable {
     pub(super) fn new(cause: impl fmt::Display) -> Self {
-        Self { message: cause.to_string().into() }
+        Self { message: cause.to_string().into(), is_outage: true }
+    }
+
+    /// The call ran out of time on this node, through no fault of the server.
+    pub(super) fn overload(cause: impl fmt::Display) -> Self {
+        Self { is_outage: false, ..Self::new(cause) }
+    }
+
+    /// Whether the [`Outage`](super::Outage) policy applies.
+    pub(super) fn is_outage(&self) -> bool {
+        self.is_outage
     }
 }
 

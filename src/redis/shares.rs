@@ -18,21 +18,22 @@ impl Shares {
     /// `plans` has the plans after the default, in the order of their places.
     pub(super) fn new(
         nodes: u32,
+        max_keys: Option<usize>,
         limits: &[Limit],
         plans: &[(String, Vec<Quota>)],
     ) -> Result<Self, ConfigError> {
         let share = |index: usize| {
             let own =
-                |(place, (_, quotas)): (_, &(_, Vec<_>))| (plan_name(place), vec![quotas[index]]);
+                |(place, (_, quotas)): (_, &(_, Vec<Quota>))| (plan_name(place), quotas[index]);
             let plans: Vec<_> = (1..).zip(plans).map(own).collect();
-            LocalShare::new(nodes, &limits[index..=index], &plans)
+            LocalShare::new(nodes, max_keys, limits[index], plans)
         };
         (0..limits.len()).map(share).collect::<Result<_, _>>().map(Self)
     }
 
     pub(super) fn set_plan(&self, place: usize, quotas: &[Quota]) -> Result<(), ConfigError> {
         let name = plan_name(place);
-        self.0.iter().zip(quotas).try_for_each(|(share, &quota)| share.set_plan(&name, &[quota]))
+        self.0.iter().zip(quotas).try_for_each(|(share, &quota)| share.set_plan(&name, quota))
     }
 
     pub(super) fn reset(&self, key: &[u8]) {

@@ -3,6 +3,9 @@
 //! One node's waiters for a key stand in a line, and only its front talks to Redis. On a lone bucket
 //! the front reserves, so nodes are served in the order they asked and timers cannot lower the rate.
 //! Otherwise it sleeps for `retry_after` and asks again, and those who reach the front after it hold back.
+//!
+//! An outage decides only for waiters whose turn has come. The line reckons turns from Redis's last
+//! word and the quota's rate, so a freeze of 150 ms at 1,000 a second costs about 150 waiters.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -25,6 +28,8 @@ const FRONT_SPAN: Duration = Duration::from_millis(5);
 const MOST_IN_FRONT: u32 = 64;
 /// The longest sleep without asking again, since a refund or a new quota wakes nobody.
 const RECHECK: Duration = Duration::from_secs(1);
+/// How often a waiter that is not yet due looks whether Redis is back.
+const OUTAGE_POLL: Duration = Duration::from_millis(20);
 /// Stands for no timeout.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -39,6 +44,9 @@ struct Line {
     /// or small requests would take each permit that a larger one is waiting for.
     sleepers: watch::Sender<()>,
     holdup: Mutex<Holdup>,
+    /// When the latest waiter to pass through the front was due. It is `None` while the local share
+    /// sets the pace, or if Redis has not refused anyone in this line.
+    last_turn: Mutex<Option<Instant>>,
     key: Arc<[u8]>,
     queues: Arc<WaitQueues>,
 }
@@ -70,13 +78,14 @@ impl Queues {
         unpoisoned(self.0.lock()).get(key)?.upgrade()
     }
 
-    fn join(&self, key: &Arc<[u8]>) -> Arc<Line> {
+    fn join(&self, key: &Arc<[u8]>, last_turn: Option<Instant>) -> Arc<Line> {
         let mut queues = unpoisoned(self.0.lock());
         queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line {
                 front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
                 sleepers: watch::Sender::new(()),
                 holdup: Mutex::new(Holdup { due: Instant::now(), index: 0, degraded: false }),
+                last_turn: Mutex::new(last_turn),
                 key: key.clone(),
                 queues: self.0.clone(),
             });
@@ -117,6 +126,23 @@ impl Line {
         let due = Instant::now() + wait.min(CENTURY);
         *unpoisoned(self.holdup.lock()) = Holdup { due, index, degraded };
     }
+
+    fn set_last_turn(&self, turn: Option<Instant>) {
+        *unpoisoned(self.last_turn.lock()) = turn;
+    }
+
+    /// Gives the next turn to a waiter that Redis has not answered, whose permits take `span` to earn.
+    fn next_turn(&self, span: Duration) -> Option<Instant> {
+        let mut last_turn = unpoisoned(self.last_turn.lock());
+        *last_turn = last_turn.map(|turn| turn + span);
+        *last_turn
+    }
+
+    /// Takes back the turn of a waiter that will not stay for it.
+    fn return_turn(&self, span: Duration) {
+        let mut last_turn = unpoisoned(self.last_turn.lock());
+        *last_turn = last_turn.and_then(|turn| turn.checked_sub(span));
+    }
 }
 
 impl Drop for Line {
@@ -153,19 +179,31 @@ impl Drop for Attempt {
     }
 }
 
-/// How much of the front a waiter for `n` permits takes.
-fn room_in_front(plan: &Plan, n: u64) -> u32 {
+/// How long the slowest of the plan's limits takes to earn `n` permits.
+fn time_to_earn(plan: &Plan, n: u64) -> Duration {
     let seconds = |quota: crate::Quota| quota.period().as_secs_f64() / quota.permits() as f64;
     let gap = plan.rules.iter().map(|rule| seconds(rule.quota)).fold(0.0, f64::max);
-    let share = n as f64 * gap / FRONT_SPAN.as_secs_f64();
+    Duration::from_secs_f64((n as f64 * gap).min(CENTURY.as_secs_f64()))
+}
+
+/// How much of the front a waiter takes, whose permits take `span` to earn.
+fn room_in_front(span: Duration) -> u32 {
+    let share = span.div_duration_f64(FRONT_SPAN);
     ((share * f64::from(MOST_IN_FRONT)).ceil() as u32).clamp(1, MOST_IN_FRONT)
 }
 
 impl RedisLimiter {
     /// Waits until the key has `n` permits, and takes them. It fails at once if it never can.
     ///
-    /// A node serves its waiters in order of arrival. Dropping the future refunds what it reserved.
+    /// A node serves its waiters in order of arrival, but callers ask side by side until one is
+    /// refused, and so do up to 64 waiters whose permits take 5 ms to earn in all. At 1,000 a second
+    /// five waiters can thus pass each other; later ones hold back until those are served.
+    ///
+    /// Dropping the future refunds what it reserved.
     /// One that is kept but no longer polled holds up the node's later waiters for the key.
+    ///
+    /// During an outage a waiter goes on waiting until its turn would have come, and only then gets
+    /// the [`Outage`](super::Outage) policy's answer. On an overloaded node it goes on waiting too.
     pub async fn acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Grant, Error> {
         self.acquire_timeout(key, n, Duration::MAX).await
     }
@@ -203,10 +241,13 @@ impl RedisLimiter {
     }
 
     async fn wait(&self, mut attempt: Attempt, n: u64, deadline: Instant) -> Result<Grant, Error> {
+        // When this waiter is due, once it is at the front and that is known.
+        let mut turn = None;
         loop {
             let plan = self.current().plan.clone();
+            let span = time_to_earn(&plan, n);
             if let (Some(line), None) = (&attempt.line, &attempt.place) {
-                attempt.place = Some(line.reach_front(room_in_front(&plan, n), deadline).await?);
+                attempt.place = Some(line.reach_front(room_in_front(span), deadline).await?);
             }
             // While nobody is in line, callers ask side by side, for permits that are all but due.
             let horizon = if attempt.line.is_some() { Duration::MAX } else { HANDOVER };
@@ -221,8 +262,14 @@ impl RedisLimiter {
             });
             attempt = asked.await.map_err(Unavailable::new)?;
 
+            if self.outlast_failure(&mut attempt, &mut turn, span, deadline).await? {
+                continue;
+            }
             if let Some(Ok(grant)) = &attempt.verdict {
                 let (delay, due) = (grant.delay(), Instant::now() + grant.delay());
+                if let (Some(line), false) = (&attempt.line, grant.is_degraded()) {
+                    line.set_last_turn(Some(due));
+                }
                 if let (Some(line), true) = (&attempt.line, delay > HANDOVER) {
                     line.expect(delay, 0, grant.is_degraded());
                     sleep_until(due - HANDOVER).await;
@@ -249,15 +296,74 @@ impl RedisLimiter {
                 let denied = Denied { wait_nanos: nanos(wait + patience), ..denied };
                 return Err(Error::Denied { denied, degraded });
             }
+            let due = (!degraded).then(|| Instant::now() + (wait + patience).min(CENTURY));
             match &attempt.line {
-                None => attempt.line = Some(self.shared.queues.join(&attempt.key)),
+                None => {
+                    let last_turn = due.and_then(|due| due.checked_sub(span));
+                    attempt.line = Some(self.shared.queues.join(&attempt.key, last_turn));
+                }
                 Some(line) => {
+                    turn = due;
+                    line.set_last_turn(due);
                     line.expect(wait + patience, denied.index, degraded);
                     if let Some(place) = &mut attempt.place {
                         place.sleeper.get_or_insert_with(|| line.sleepers.subscribe());
                     }
                     sleep(wait.min(RECHECK)).await;
                 }
+            }
+        }
+    }
+
+    /// If Redis did not give the attempt's verdict and the waiter can do better by waiting, discards
+    /// the verdict, waits, and returns true for the waiter to ask again.
+    async fn outlast_failure(
+        &self,
+        attempt: &mut Attempt,
+        turn: &mut Option<Instant>,
+        span: Duration,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let offered = match &attempt.verdict {
+            // The line lets only a few waiters ask at once, which is what an overload calls for.
+            Some(Err(Error::Unavailable(cause))) if !cause.is_outage() => {
+                if Instant::now() + OUTAGE_POLL >= deadline {
+                    return Ok(false);
+                }
+                attempt.line.get_or_insert_with(|| self.shared.queues.join(&attempt.key, None));
+                if attempt.place.is_some() {
+                    sleep(OUTAGE_POLL).await;
+                }
+                return Ok(true);
+            }
+            Some(Err(Error::Unavailable(_))) => Instant::now(),
+            Some(Ok(grant)) if grant.is_degraded() => Instant::now() + grant.delay(),
+            _ => return Ok(false),
+        };
+        let Some(line) = attempt.line.clone() else { return Ok(false) };
+        *turn = turn.or_else(|| line.next_turn(span));
+        let Some(due) = turn.filter(|&due| due > offered) else { return Ok(false) };
+
+        let wait = due - Instant::now();
+        let failure = match attempt.verdict.take() {
+            Some(Err(failure)) => failure,
+            early => {
+                // Redis did not make this grant, so the refund needs no round trip.
+                if let Some(Ok(grant)) = early {
+                    self.refund(&attempt.key, grant).await?;
+                }
+                Error::Denied { denied: Denied::after(nanos(wait).max(1)), degraded: true }
+            }
+        };
+        if due > deadline {
+            line.return_turn(span);
+            return Err(failure);
+        }
+        // Each request that times out may still be charged, so the waiter only reads meanwhile.
+        loop {
+            sleep_until(due.min(Instant::now() + OUTAGE_POLL)).await;
+            if Instant::now() >= due || self.status(&attempt.key).await.is_ok() {
+                return Ok(true);
             }
         }
     }

@@ -4,13 +4,18 @@
 
 mod clock_steps;
 mod costs;
+mod crowds;
 mod deploys;
+mod faults;
 mod fleet;
 mod long_logs;
+mod network;
 mod old_node;
 mod outages;
 mod quotas;
+mod recovery;
 mod relay;
+mod rights;
 mod scripts;
 mod server;
 mod settling;

@@ -1,24 +1,42 @@
 //! A server's address and credentials, read from a URL.
 
 use std::fmt;
+use std::net::IpAddr;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, TlsCertificates,
-};
+use futures_util::future::BoxFuture;
+use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
+use super::tls::Tls;
 use crate::ConfigError;
 use crate::base::ensure;
 use crate::redis::Unavailable;
 
 const MAX_URL_BYTES: usize = 8192;
+pub(super) const SERVER_PORT: u16 = 6379;
+pub(super) const SENTINEL_PORT: u16 = 26379;
+
+/// Gives the user name and password for a new connection, or says why it cannot.
+pub(super) type Credentials = Arc<AssertUnwindSafe<Box<FetchCredentials>>>;
+type FetchCredentials =
+    dyn Fn() -> BoxFuture<'static, Result<(String, String), String>> + Send + Sync;
 
 #[derive(Clone)]
-pub(super) struct Endpoint(ConnectionInfo);
+pub(super) struct Endpoint {
+    pub(super) address: ConnectionAddr,
+    pub(super) settings: RedisConnectionInfo,
+    /// Present if the address is a TLS one.
+    pub(super) tls: Option<Tls>,
+    /// Replaces the user and password of the URL.
+    pub(super) credentials: Option<Credentials>,
+    /// Whether a new connection must confirm that the server is a primary, as Sentinel requires.
+    pub(super) checks_role: bool,
+}
 
 impl Endpoint {
     /// No error quotes the URL, which may hold a password.
-    pub(super) fn parse(url: &str, tls: Option<&TlsCertificates>) -> Result<Self, ConfigError> {
+    pub(super) fn parse(url: &str, default_port: u16) -> Result<Self, ConfigError> {
         ensure!(url.len() <= MAX_URL_BYTES, "a Redis URL is at most {MAX_URL_BYTES} bytes long");
         let url = url.trim();
         let url = if url.contains(":/") { url.to_owned() } else { format!("redis://{url}") };
@@ -29,60 +47,73 @@ impl Endpoint {
             scheme.contains("unix") || !after_host.contains('@'),
             "in the password of a Redis URL, write `/` as %2F, `?` as %3F and `#` as %23"
         );
-        let info = url.into_connection_info().map_err(|error| {
-            ConfigError::new(format_args!(
-                "not a Redis URL such as redis://user:password@host:6379/0: {error}"
-            ))
-        })?;
+        const EXPECTED: &str = "not a Redis URL such as redis://user:password@host:6379/0";
+        let mut url = redis::parse_redis_url(&url).ok_or_else(|| ConfigError::new(EXPECTED))?;
+        if url.port().is_none() {
+            // This fails for a Unix socket, which has no port.
+            let _ = url.set_port(Some(default_port));
+        }
+        let names_protocol = url.query_pairs().any(|(option, _)| option == "protocol");
+        let info = url
+            .into_connection_info()
+            .map_err(|error| ConfigError::new(format_args!("{EXPECTED}: {error}")))?;
 
+        let (address, mut settings) = (info.addr().clone(), info.redis_settings().clone());
         // Other clients take `host,password=...`, which as a host name would show up in errors.
         ensure!(
-            matches!(info.addr(), ConnectionAddr::Unix(_))
-                || !info.addr().to_string().contains([',', ';', '=']),
+            matches!(address, ConnectionAddr::Unix(_))
+                || !address.to_string().contains([',', ';', '=']),
             "a Redis URL names one host and no options, as in redis://user:password@host:6379/0"
         );
-
-        // Only under RESP3 does the client tell us that an idle connection has closed.
-        let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        let info = info
-            .set_redis_settings(settings.set_skip_set_lib_name())
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            // This fails if the application has chosen a provider, which is then the one used.
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but builds anywhere"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+        ensure!(
+            !matches!(address, ConnectionAddr::TcpTls { insecure: true, .. }),
+            "#insecure is not supported; give the server's certificate to root_certificates"
+        );
+        if !names_protocol {
+            settings = settings.set_protocol(ProtocolVersion::RESP3);
         }
-        let Some(tls) = tls else { return Ok(Self(info)) };
-        let client = Client::build_with_tls(info, tls.clone()).map_err(|error| {
-            ConfigError::new(format_args!("cannot use the TLS certificates: {error}"))
-        })?;
-        Ok(Self(client.get_connection_info().clone()))
+        Ok(Self { address, settings, tls: None, credentials: None, checks_role: false })
+    }
+
+    pub(super) fn needs_tls(&self) -> bool {
+        matches!(self.address, ConnectionAddr::TcpTls { .. })
     }
 
     pub(super) fn host(&self) -> &str {
-        match self.0.addr() {
+        match &self.address {
             ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
             _ => "localhost",
         }
     }
 
+    /// The host to dial for a server that this one calls `announced`.
+    ///
+    /// A server that does not know its address announces nothing or a wildcard, which means the
+    /// host that we reached it at. `?` stands for an unknown host that may be any other.
+    pub(super) fn resolve<'a>(&'a self, announced: &'a str) -> Option<&'a str> {
+        let is_wildcard = announced.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+        match announced {
+            "?" => None,
+            "" | "*" => Some(self.host()),
+            _ if is_wildcard => Some(self.host()),
+            _ => Some(announced),
+        }
+    }
+
     /// Another server with the same credentials and certificates.
     pub(super) fn moved_to(&self, new_host: &str, new_port: u16) -> Self {
-        let mut address = self.0.addr().clone();
-        match &mut address {
+        let mut moved = self.clone();
+        match &mut moved.address {
             ConnectionAddr::TcpTls { host, port, .. } => {
                 (*host, *port) = (new_host.into(), new_port)
             }
             other => *other = ConnectionAddr::Tcp(new_host.into(), new_port),
         }
-        Self(self.0.clone().set_addr(address))
+        moved
     }
 
     pub(super) fn at_address_of(&self, other: &Self) -> Self {
-        match other.0.addr() {
+        match &other.address {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
                 self.moved_to(host, *port)
             }
@@ -90,25 +121,59 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn client(&self) -> redis::RedisResult<Client> {
-        Client::open(self.0.clone())
-    }
-
-    /// Blames this server. A server can echo a command that it rejects, password and all.
+    /// Blames this server.
     pub(super) fn failure(&self, cause: impl fmt::Display) -> Unavailable {
-        let mut cause = cause.to_string();
-        if let Some(password) = self.0.redis_settings().password().filter(|text| !text.is_empty()) {
-            cause = cause.replace(password, "***");
-        }
-        if let Some(echo) = cause.find(", with args beginning with") {
-            cause.truncate(echo);
-        }
+        let cause = redact(cause.to_string(), self.settings.password());
         Unavailable::new(format_args!("{self}: {cause}"))
     }
+
+    /// Blames this server for an error that it replied with.
+    pub(super) fn rejection(&self, error: &redis::ServerError) -> Unavailable {
+        self.failure(describe(error))
+    }
+}
+
+pub(super) fn describe(error: &redis::ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
+/// A server can echo a command that it rejects, password and all.
+pub(super) fn redact(mut message: String, password: Option<&str>) -> String {
+    if let Some(password) = password.filter(|text| !text.is_empty()) {
+        message = message.replace(password, "***");
+    }
+    if let Some(echo) = message.find(", with args beginning with") {
+        message.truncate(echo);
+    }
+    message
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.addr().fmt(f)
+        self.address.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_does_not_know_its_address_is_on_the_host_that_named_it() {
+        let source = Endpoint::parse("node-1", SERVER_PORT).unwrap();
+        for announced in ["", "*", "0.0.0.0", "::", "0:0:0:0:0:0:0:0"] {
+            assert_eq!(source.resolve(announced), Some("node-1"));
+        }
+        assert_eq!(source.resolve("::1"), Some("::1"));
+        assert_eq!(source.resolve("?"), None);
+    }
+
+    #[test]
+    fn a_sentinel_with_no_port_is_at_26379() {
+        let address = |url| Endpoint::parse(url, SENTINEL_PORT).unwrap().to_string();
+        assert_eq!(address("s1"), "s1:26379");
+        assert_eq!(address("rediss://:password@s1/"), "s1:26379");
+        assert_eq!(address("redis://[::1]"), "::1:26379");
+        assert_eq!(address("s1:6379"), "s1:6379");
     }
 }

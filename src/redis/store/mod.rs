@@ -1,19 +1,32 @@
 //! The way to Redis: connections, routing, the deadline and the breaker.
 
+mod call;
+mod check;
+mod connection;
+mod dial;
 mod endpoint;
+mod keeper;
+mod map;
 mod node;
+mod replies;
 mod router;
+mod stopwatch;
 mod task;
+mod tls;
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use redis::{ClientTlsConfig, Cmd, TlsCertificates, Value};
-use tokio::time::Instant;
+use futures_util::{FutureExt, TryFutureExt};
+use redis::{Cmd, Value};
 
-use self::endpoint::Endpoint;
-use self::router::{Router, Topology};
+use self::call::Call;
+use self::endpoint::{Credentials, Endpoint, SENTINEL_PORT, SERVER_PORT};
+use self::map::{Map, Topology};
+use self::router::Router;
+use self::tls::{Certificates, Tls};
 use super::{Unavailable, key, unpoisoned};
 use crate::ConfigError;
 use crate::base::ensure;
@@ -29,8 +42,8 @@ pub struct Store(Arc<Inner>);
 
 struct Inner {
     router: Router,
-    deadline: Duration,
     prefix: String,
+    local_max_keys: Option<usize>,
     last_failure: Mutex<Option<Unavailable>>,
 }
 
@@ -43,30 +56,35 @@ impl Store {
     /// Starts on a store at `url`, which is a single server or any server of a Cluster.
     ///
     /// The forms are `redis://user:password@host:6379/0`, `rediss://` for TLS, `unix:///path` and a
-    /// bare `host:port`. All but the host is optional.
+    /// bare `host:port`. All but the host is optional. Connections use RESP3; for a proxy that
+    /// lacks it, end the URL with `?protocol=resp2`.
+    ///
+    /// A connection runs on the Tokio runtime that first needed it. If that runtime ends, or is
+    /// single-threaded and no longer driven, the connection moves to the caller's. In the second
+    /// case calls fail for about a second first.
     pub fn builder(url: &str) -> StoreBuilder {
         StoreBuilder {
             url: url.into(),
             cluster_nodes: None,
             sentinels: None,
-            tls: None,
+            certificates: Certificates::default(),
+            credentials: None,
+            local_max_keys: None,
             deadline: Duration::from_millis(100),
             prefix: "tidegate".into(),
         }
     }
 
-    /// Connects, and checks that each known primary runs scripts for this user.
+    /// Connects, and checks that decisions would work on every primary.
     ///
-    /// Call it at start-up, to learn of a wrong address or password at once and to spare the first
-    /// request the handshake. It waits for up to two seconds longer than the deadline.
+    /// It runs each command that any algorithm needs, on a key under the store's prefix that it then
+    /// removes. So the error names a wrong address or password, a read-only replica, a full server, a
+    /// right that the user lacks, or a Cluster slot with no server.
+    ///
+    /// Call it at start-up, which also spares the first request the handshake. It waits for up to
+    /// two seconds longer than the deadline.
     pub async fn check(&self) -> Result<(), Unavailable> {
-        let deadline = Instant::now() + self.0.deadline + 2 * node::CONNECT_TIMEOUT;
-        let mut probe = redis::cmd("EVAL");
-        probe.arg("return redis.call('TIME')").arg(0);
-        for slot in self.0.router.sample_slots(deadline).await? {
-            self.0.router.send(slot, deadline, |_| probe.clone()).await?;
-        }
-        Ok(())
+        check::check(&self.0.router, &self.0.prefix).await
     }
 
     /// Why a limiter's call last went without an answer, however long ago. This is the cause to log
@@ -79,13 +97,18 @@ impl Store {
         &self.0.prefix
     }
 
+    pub(super) fn local_max_keys(&self) -> Option<usize> {
+        self.0.local_max_keys
+    }
+
     /// Runs a command within the deadline; see [`Router::send`].
     pub(super) async fn send(
         &self,
         slot: u16,
         command: impl Fn(bool) -> Cmd,
     ) -> Result<Value, Unavailable> {
-        let reply = self.0.router.send(slot, Instant::now() + self.0.deadline, command).await;
+        let router = &self.0.router;
+        let reply = router.send(slot, &mut Call::new(router.map.deadline), command).await;
         reply.inspect_err(|cause| *unpoisoned(self.0.last_failure.lock()) = Some(cause.clone()))
     }
 }
@@ -93,9 +116,9 @@ impl Store {
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store")
-            .field("address", &format_args!("{}", self.0.router.primary()))
+            .field("address", &format_args!("{}", self.0.router.map.primary))
             .field("prefix", &self.0.prefix)
-            .field("deadline", &self.0.deadline)
+            .field("deadline", &self.0.router.map.deadline)
             .finish_non_exhaustive()
     }
 }
@@ -107,13 +130,21 @@ pub struct StoreBuilder {
     url: String,
     cluster_nodes: Option<Vec<String>>,
     sentinels: Option<Vec<String>>,
-    tls: Option<TlsCertificates>,
+    certificates: Certificates,
+    credentials: Option<Credentials>,
+    local_max_keys: Option<usize>,
     deadline: Duration,
     prefix: String,
 }
 
 impl StoreBuilder {
     /// Sets how long one call may take, with connecting and redirections. The default is 100 ms.
+    ///
+    /// It also sets how many commands may be under way to one server: one for each 0.4 ms, from 32
+    /// to 4,096. The default allows 250, which over a round trip of 10 ms is 25,000 calls a second.
+    /// Other calls queue on this node, and fail unsent after three quarters of the deadline.
+    ///
+    /// While the runtime is too busy to read replies, a call waits that much longer for its own.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
@@ -132,13 +163,44 @@ impl StoreBuilder {
     /// Finds the primary through these Sentinels, whose URLs carry their own credentials.
     ///
     /// The host in the store's URL is then the name of the service: `redis://:password@mymaster`.
+    /// A Sentinel's port is 26379 unless its URL gives one.
     pub fn sentinels(self, urls: impl IntoIterator<Item: AsRef<str>>) -> Self {
         Self { sentinels: Some(owned(urls)), ..self }
     }
 
+    /// Asks `provider` for the user name and password at each new connection, for passwords that
+    /// expire. They replace those of the store's URL; an empty name is the default user.
+    ///
+    /// When the server closes a connection or starts to reject its calls, the store dials again and
+    /// so asks again. That can be five times a second for each server, so cache a token that is costly.
+    ///
+    /// ```
+    /// use tidegate::redis::Store;
+    ///
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok("token".into()) }
+    /// let store = Store::builder("rediss://cache.internal")
+    ///     .credentials(|| async { fetch_token().await.map(|token| ("app".into(), token)) })
+    ///     .build()?;
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(String, String), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let fetch = move || {
+            let fetched = provider();
+            async { fetched.map_err(|error| error.to_string()).await }.boxed()
+        };
+        Self { credentials: Some(Arc::new(AssertUnwindSafe(Box::new(fetch)))), ..self }
+    }
+
     /// Trusts these PEM certificates for `rediss://`, instead of the system's.
+    ///
+    /// Either way, a server's certificate must be for the host that was dialled or for a host in one
+    /// of this builder's URLs. So a Cluster at `rediss://cache.internal` may announce `10.0.0.7`.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tls().root_cert = Some(pem.into());
+        self.certificates.roots = Some(pem.into());
         self
     }
 
@@ -148,40 +210,69 @@ impl StoreBuilder {
         chain: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.tls().client_tls =
-            Some(ClientTlsConfig { client_cert: chain.into(), client_key: key.into() });
+        self.certificates.client = Some((chain.into(), key.into()));
         self
     }
 
-    fn tls(&mut self) -> &mut TlsCertificates {
-        self.tls.get_or_insert(TlsCertificates { client_tls: None, root_cert: None })
+    /// Sets how many keys each limit can track in memory under [`Outage::Local`](super::Outage::Local).
+    ///
+    /// The memory is taken at a limiter's first call that meets an outage, and then kept. The default
+    /// is that of [`max_keys`](crate::KeyedBuilder::max_keys): 100,000 keys, or as many as fit in
+    /// 64 MiB. It is also used if the memory for `max_keys` cannot be had.
+    pub fn local_max_keys(self, max_keys: usize) -> Self {
+        Self { local_max_keys: Some(max_keys), ..self }
     }
 
     /// Checks the settings. It does not connect, and needs no runtime.
+    ///
+    /// TLS uses the rustls provider that the program has installed by now, or else `ring`. It never
+    /// installs one.
     pub fn build(self) -> Result<Store, ConfigError> {
-        let Self { url, cluster_nodes, sentinels, tls, deadline, prefix } = self;
+        let (deadline, local_max_keys) = (self.deadline, self.local_max_keys);
         ensure!(
             !deadline.is_zero() && deadline <= MAX_DEADLINE,
             "the deadline must be above zero and at most an hour, not {deadline:?}"
         );
-        key::check_label("prefix", &prefix)?;
-        let parse = |url: &String| Endpoint::parse(url, tls.as_ref());
-        let primary = parse(&url)?;
-        let topology = match (cluster_nodes, sentinels) {
-            (None, None) => Topology::Single,
-            (Some(urls), None) => Topology::Cluster(
-                urls.iter()
-                    .map(|url| Ok(primary.at_address_of(&Endpoint::parse(url, None)?)))
-                    .collect::<Result<_, ConfigError>>()?,
-            ),
+        ensure!(local_max_keys != Some(0), "local_max_keys cannot be zero");
+        key::check_label("prefix", &self.prefix)?;
+        let (primary, topology) = self.servers()?;
+        let router = Router::new(Map::new(primary, topology, deadline));
+        let (prefix, last_failure) = (self.prefix, Mutex::default());
+        Ok(Store(Arc::new(Inner { router, prefix, local_max_keys, last_failure })))
+    }
+
+    fn servers(&self) -> Result<(Endpoint, Topology), ConfigError> {
+        let mut primary = Endpoint::parse(&self.url, SERVER_PORT)?;
+        (primary.credentials, primary.checks_role) =
+            (self.credentials.clone(), self.sentinels.is_some());
+        let (urls, port) = match (&self.cluster_nodes, &self.sentinels) {
+            (urls, None) => (urls.as_deref().unwrap_or_default(), SERVER_PORT),
             (None, Some(urls)) => {
                 ensure!(!urls.is_empty(), "the list of Sentinels is empty");
-                Topology::Sentinel(urls.iter().map(parse).collect::<Result<_, _>>()?)
+                (&urls[..], SENTINEL_PORT)
             }
             _ => return Err(ConfigError::new("a store has cluster nodes or Sentinels, not both")),
         };
-        let router = Router::new(primary, topology);
-        Ok(Store(Arc::new(Inner { router, deadline, prefix, last_failure: Mutex::default() })))
+        let others = urls.iter().map(|url| Endpoint::parse(url, port));
+        let mut others = others.collect::<Result<Vec<_>, _>>()?;
+
+        ensure!(
+            primary.needs_tls() || self.certificates == Certificates::default(),
+            "cannot use the TLS certificates: the URL does not start with rediss://"
+        );
+        if primary.needs_tls() || others.iter().any(Endpoint::needs_tls) {
+            let hosts = others.iter().chain([&primary]).map(Endpoint::host);
+            let tls = Tls::new(&self.certificates, hosts)?;
+            others.iter_mut().chain([&mut primary]).for_each(|one| one.tls = Some(tls.clone()));
+        }
+        let topology = match (&self.cluster_nodes, &self.sentinels) {
+            (_, Some(_)) => Topology::Sentinel(others),
+            (Some(_), _) => {
+                Topology::Cluster(others.iter().map(|other| primary.at_address_of(other)).collect())
+            }
+            (None, None) => Topology::Single,
+        };
+        Ok((primary, topology))
     }
 }
 

@@ -1,190 +1,202 @@
-//! One server: its connection and its breaker.
+//! A call to one server, and who is to blame when it gets no answer.
 //!
-//! A task keeps the connection, so no caller's deadline cuts a handshake short and no caller has to
-//! be the probe. While the breaker is open, calls fail at once and the task tries to connect.
+//! An outage is a server that keeps us waiting or refuses us. A call whose time ran out in this
+//! node's own queue fails too, but as an overload, to which no outage policy applies.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisError, RedisResult, Value};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use redis::{Cmd, ServerError, Value};
+use tokio::sync::{Notify, OwnedSemaphorePermit, TryAcquireError, watch};
+use tokio::time::{Instant, timeout_at};
 
+use super::call::{Call, Expired};
+use super::connection::{Connection, Reply};
 use super::endpoint::Endpoint;
+use super::keeper::{Keeper, Link, Server};
+use super::stopwatch::Stopwatch;
 use super::task::Task;
 use crate::redis::Unavailable;
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 /// Missed deadlines in a row that open the breaker.
-const MAX_TIMEOUTS: u32 = 3;
+const MAX_MISSES: usize = 3;
 
 pub(super) struct Node {
-    pub(super) endpoint: Endpoint,
-    state: watch::Sender<State>,
+    server: Arc<Server>,
     keeper: Task,
 }
 
-#[derive(Clone)]
-enum State {
-    /// Calls wait, up to their deadline.
-    Connecting,
-    Up(MultiplexedConnection, Arc<Health>),
-    /// The breaker is open.
-    Down(Unavailable),
-}
-
-/// One connection's record. Its address tells that connection from its successors.
-#[derive(Default)]
-struct Health {
-    timeouts: AtomicU32,
-}
-
 impl Node {
-    pub(super) fn new(endpoint: Endpoint) -> Arc<Self> {
-        let state = watch::Sender::new(State::Connecting);
-        Arc::new(Self { endpoint, state, keeper: Task::default() })
+    pub(super) fn new(endpoint: Endpoint, deadline: Duration) -> Arc<Self> {
+        let server = Arc::new(Server {
+            endpoint,
+            deadline,
+            link: watch::Sender::new(Link::Connecting(Duration::ZERO)),
+            stopwatch: Stopwatch::new(deadline),
+            doubt: Notify::new(),
+            in_cluster: OnceLock::new(),
+        });
+        Arc::new(Self { server, keeper: Task::default() })
     }
 
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.server.endpoint
+    }
+
+    pub(super) fn is_in_cluster(&self) -> bool {
+        self.server.in_cluster.get().is_some()
+    }
+
+    pub(super) fn mark_in_cluster(&self) {
+        self.server.in_cluster.get_or_init(|| ());
+    }
+
+    /// Whether the breaker is open.
     pub(super) fn is_down(&self) -> bool {
-        matches!(*self.state.borrow(), State::Down(_))
+        self.breaker(&self.link()).is_some()
     }
 
-    /// Sends a command at most once. The inner error is one that a working server replied with.
+    /// Has the connection replaced. That cures an expired password, and a host name that has moved
+    /// to a new primary while the old one keeps its connections open.
+    pub(super) fn doubt(&self) {
+        self.server.doubt.notify_one();
+    }
+
+    /// Sends a command at most once. The inner error is one that the server replied with.
     ///
     /// `asking` is for a cluster slot that is on its way to this server.
     pub(super) async fn send(
         &self,
         command: &Cmd,
         asking: bool,
-        deadline: Instant,
-    ) -> Result<RedisResult<Value>, Unavailable> {
-        let (mut connection, health) = self.connection(deadline).await?;
-        let reply = timeout_at(deadline, async {
-            if !asking {
-                return connection.send_packed_command(command).await;
-            }
-            let mut pair = redis::pipe();
-            pair.cmd("ASKING").add_command(command.clone());
-            Ok(connection.send_packed_commands(&pair, 1, 1).await?.pop().unwrap_or(Value::Nil))
-        });
-        match reply.await.map(|reply| reply.map(Value::extract_error)) {
-            // A demoted primary keeps its connections open, though its name may have moved on.
-            Ok(Ok(Err(error))) if matches!(error.code(), Some("READONLY" | "MASTERDOWN")) => {
-                let cause = self.endpoint.failure(error);
-                retire(&self.state, &health, State::Down(cause.clone()));
-                Err(cause)
-            }
-            Ok(Ok(reply)) => {
-                health.timeouts.store(0, Relaxed);
-                Ok(reply)
-            }
-            Ok(Err(error)) => {
-                retire(&self.state, &health, State::Connecting);
-                Err(self.endpoint.failure(error))
-            }
-            Err(_) => {
-                let cause = self.endpoint.failure("no reply before the deadline");
-                if health.timeouts.fetch_add(1, Relaxed) >= MAX_TIMEOUTS - 1 {
-                    retire(&self.state, &health, State::Down(cause.clone()));
-                }
-                Err(cause)
-            }
-        }
-    }
-
-    async fn connection(
-        &self,
-        deadline: Instant,
-    ) -> Result<(MultiplexedConnection, Arc<Health>), Unavailable> {
+        call: &mut Call,
+    ) -> Result<Result<Value, ServerError>, Unavailable> {
         loop {
-            if let State::Up(connection, health) = &*self.state.borrow() {
-                return Ok((connection.clone(), health.clone()));
+            let connection = match self.link() {
+                Link::Up(connection) if connection.health().misses == 0 => connection,
+                _ => Box::pin(self.connection(call)).await?,
+            };
+            // A command sent with no time left would be charged and its answer thrown away.
+            if call.is_over() {
+                return Err(self.blame(call, Expired::Waited));
             }
-            self.keeper.ensure(|| {
-                // Waiting for a new task also drives a runtime that runs only during calls.
-                replace_if(&self.state, State::Connecting, |state| matches!(state, State::Down(_)));
-                keep_connected(self.endpoint.clone(), self.state.clone())
-            });
-            if let State::Down(cause) = &*self.state.borrow() {
-                return Err(cause.clone());
-            }
-            let mut changes = self.state.subscribe();
-            let settled = changes.wait_for(|state| !matches!(state, State::Connecting));
-            if timeout_at(deadline, settled).await.is_err() {
-                let cause = self.endpoint.failure("not connected before the deadline");
-                let down = State::Down(cause.clone());
-                replace_if(&self.state, down, |state| matches!(state, State::Connecting));
-                return Err(cause);
+            let place = match connection.places.clone().try_acquire_owned() {
+                Ok(place) => Some(place),
+                Err(TryAcquireError::Closed) => None,
+                Err(TryAcquireError::NoPermits) => Box::pin(self.queue(&connection, call)).await?,
+            };
+            let Some(place) = place else { continue };
+            let (reply, sent) = connection.submit(command, asking, place);
+            match call.wait(reply, (&self.server.stopwatch, &self.keeper), sent).await {
+                Ok(Ok(Reply::Value(value, answered))) => {
+                    call.spend(answered - sent);
+                    return Ok(match value {
+                        Value::ServerError(error) => Err(error),
+                        value => Ok(value),
+                    });
+                }
+                Ok(Ok(Reply::Unsent)) => {}
+                Ok(Ok(Reply::Lost(cause))) => return Err(cause),
+                Ok(Err(closed)) => return Err(self.endpoint().failure(closed)),
+                Err(expired) => return Err(self.blame(call, expired)),
             }
         }
     }
-}
 
-/// Gives up the connection that `health` belongs to, unless it has been replaced already.
-fn retire(state: &watch::Sender<State>, health: &Arc<Health>, next: State) {
-    replace_if(state, next, |state| matches!(state, State::Up(_, own) if Arc::ptr_eq(own, health)));
-}
-
-fn replace_if(state: &watch::Sender<State>, mut next: State, holds: impl Fn(&State) -> bool) {
-    // A connection is dropped after the lock is released, since its `Hangup` comes back here.
-    state.send_if_modified(|state| {
-        let current = holds(state);
-        if current {
-            std::mem::swap(state, &mut next);
-        }
-        current
-    });
-}
-
-/// Retires a connection when the client lets go of it: the server closed it, or its runtime ended.
-/// The next call then waits for a new connection instead of failing on the dead one.
-struct Hangup(watch::Sender<State>, Arc<Health>);
-
-impl redis::aio::AsyncPushSender for Hangup {
-    fn send(&self, _: redis::PushInfo) -> Result<(), redis::aio::SendError> {
-        Ok(())
+    fn link(&self) -> Link {
+        self.server.link.borrow().clone()
     }
-}
 
-impl Drop for Hangup {
-    fn drop(&mut self) {
-        retire(&self.0, &self.1, State::Connecting);
+    fn keep_connected(&self, is_failing: bool) {
+        self.keeper.ensure(is_failing, || Keeper::new(self.server.clone()).run());
     }
-}
 
-async fn keep_connected(endpoint: Endpoint, state: watch::Sender<State>) {
-    // The connection holds the state through its `Hangup`, so the cycle must be cut on the way out.
-    struct Disconnect(watch::Sender<State>);
-    impl Drop for Disconnect {
-        fn drop(&mut self) {
-            self.0.send_replace(State::Connecting);
+    /// Why calls fail at once, if they do.
+    fn breaker(&self, link: &Link) -> Option<Unavailable> {
+        let Server { endpoint, stopwatch, deadline, .. } = &*self.server;
+        match link {
+            Link::Connecting(since) => (stopwatch.read() >= *since + *deadline)
+                .then(|| endpoint.failure("not connected before the deadline")),
+            Link::Up(connection) => {
+                (connection.health().misses >= MAX_MISSES).then(|| self.timeout())
+            }
+            Link::Down(cause) => Some(cause.clone()),
         }
     }
-    let _disconnect = Disconnect(state.clone());
 
-    loop {
-        let started = Instant::now();
-        let health = Arc::new(Health::default());
-        let hangup = Hangup(state.clone(), health.clone());
-        state.send_replace(match timeout(CONNECT_TIMEOUT, connect(&endpoint, hangup)).await {
-            Ok(Ok(connection)) => State::Up(connection, health),
-            Ok(Err(error)) => State::Down(endpoint.failure(error)),
-            Err(_) => State::Down(endpoint.failure("no reply to a new connection")),
-        });
-        let _ = state.subscribe().wait_for(|state| !matches!(state, State::Up(..))).await;
-        sleep_until(started + RECONNECT_INTERVAL).await;
+    async fn connection(&self, call: &mut Call) -> Result<Arc<Connection>, Unavailable> {
+        self.keep_connected(self.is_down());
+        let (link, stopwatch) = (self.link(), &self.server.stopwatch);
+        if let Some(cause) = self.breaker(&link).filter(|_| !call.is_probe) {
+            return Err(cause);
+        }
+        let (mut links, began) = (self.server.link.subscribe(), stopwatch.read());
+        let settled = async {
+            let link = links.wait_for(|link| !matches!(link, Link::Connecting(_))).await;
+            link.expect("the node holds a sender").clone()
+        };
+        match call.wait(settled, (stopwatch, &self.keeper), began).await {
+            Ok(Link::Up(connection)) => {
+                call.spend(connection.opened.saturating_sub(began));
+                Ok(connection)
+            }
+            Ok(Link::Down(cause)) => Err(cause),
+            Err(Expired::Waited) if !call.queued => {
+                Err(self.endpoint().failure("not connected before the deadline"))
+            }
+            _ => Err(self.blame(call, Expired::Unattended)),
+        }
     }
-}
 
-/// The handshake includes `HELLO`, so a frozen server, whose kernel still accepts, does not pass.
-async fn connect(endpoint: &Endpoint, hangup: Hangup) -> Result<MultiplexedConnection, RedisError> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None)
-        .set_push_sender(hangup);
-    endpoint.client()?.get_multiplexed_async_connection_with_config(&config).await
+    /// Waits for a place on the connection. Returns `None` if the connection is no longer in use.
+    async fn queue(
+        &self,
+        connection: &Connection,
+        call: &mut Call,
+    ) -> Result<Option<OwnedSemaphorePermit>, Unavailable> {
+        let (joined, last_start) = (Instant::now(), call.last_start());
+        let place = timeout_at(last_start, connection.places.clone().acquire_owned()).await;
+        call.queued = true;
+        call.spend(joined.elapsed());
+        match place {
+            Ok(Ok(place)) if Instant::now() < last_start => return Ok(Some(place)),
+            Ok(Err(_)) => return Ok(None),
+            late => drop(late),
+        }
+        // If the server has sent nothing since the call began, then it owes a reply from before,
+        // which will come or be overdue by the call's deadline.
+        let is_judged = |_| {
+            let health = connection.health();
+            health.misses > 0 || health.heard >= call.began || connection.places.is_closed()
+        };
+        match self.server.stopwatch.until(&self.keeper, is_judged).await {
+            true if connection.places.is_closed() => Ok(None),
+            true => Err(self.blame(call, Expired::Waited)),
+            false => Err(self.blame(call, Expired::Unattended)),
+        }
+    }
+
+    /// The error for a call that is out of time.
+    fn blame(&self, call: &Call, expired: Expired) -> Unavailable {
+        let link = self.link();
+        let is_late = matches!(&link, Link::Up(connection) if connection.health().misses > 0);
+        let cause = match expired {
+            Expired::Waited if is_late || !call.queued => self.timeout(),
+            Expired::Waited => self.overload("more calls are waiting than fit in the deadline"),
+            Expired::Unattended => self.overload("the connection's runtime did not run in time"),
+        };
+        // If that runtime has stopped for good, the connection moves to this one.
+        if matches!(expired, Expired::Unattended) {
+            self.keep_connected(false);
+        }
+        self.breaker(&link).unwrap_or(cause)
+    }
+
+    fn timeout(&self) -> Unavailable {
+        self.endpoint().failure("no reply before the deadline")
+    }
+
+    fn overload(&self, cause: &str) -> Unavailable {
+        Unavailable::overload(format_args!("{}: this node is overloaded: {cause}", self.endpoint()))
+    }
 }

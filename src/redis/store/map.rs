@@ -1,0 +1,225 @@
+//! Which server owns each slot, and the task that keeps that current.
+//!
+//! No list of errors decides when to look again. Any failed call does, and the question then goes to
+//! the next server, since the last one to answer may be the one that is out of date.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use redis::{ServerError, Value, cmd};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::call::Call;
+use super::endpoint::Endpoint;
+use super::node::Node;
+use super::replies::{self, ALL_SLOTS};
+use super::stopwatch::Stopwatch;
+use crate::redis::{Unavailable, unpoisoned};
+
+/// How long a server gets to say where the primaries are, unless the deadline is longer.
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long it gets before the next server is asked as well.
+const HEAD_START: Duration = Duration::from_millis(100);
+/// The least time between look-ups.
+const LOOKUP_PAUSE: Duration = Duration::from_millis(100);
+/// The most, while something is down or Sentinel is in use.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The most otherwise, so that an idle store still knows a member after all have been replaced.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Ranges of slots in ascending order, each with its primary.
+pub(super) type Table = Vec<(RangeInclusive<u16>, Arc<Node>)>;
+
+pub(super) enum Topology {
+    /// One server, which may turn out to belong to a cluster.
+    Single,
+    Cluster(Vec<Endpoint>),
+    Sentinel(Vec<Endpoint>),
+}
+
+pub(super) struct Map {
+    /// The credentials for every primary. Under Sentinel, its host is the name of the service.
+    pub(super) primary: Endpoint,
+    pub(super) deadline: Duration,
+    pub(super) is_sentinel: bool,
+    /// The servers that the user named.
+    seeds: Vec<Arc<Node>>,
+    /// `None` before the first look-up, and an error until one has succeeded.
+    pub(super) table: watch::Sender<Option<Result<Table, Unavailable>>>,
+    /// Times the first look-up, which calls wait for.
+    pub(super) stopwatch: Stopwatch,
+    /// Servers by address, so that a new table keeps their connections.
+    nodes: Mutex<BTreeMap<String, Arc<Node>>>,
+    /// Tells the task that a call has failed or been redirected.
+    pub(super) stale: Notify,
+    /// Set once calls go to the addresses that servers announce. Until it redirects or another
+    /// member answers, a lone URL gets every call, since it may be the only way in.
+    follows: OnceLock<()>,
+}
+
+impl Map {
+    pub(super) fn new(primary: Endpoint, topology: Topology, deadline: Duration) -> Self {
+        let is_single = matches!(topology, Topology::Single);
+        let (is_sentinel, seeds) = match topology {
+            Topology::Single => (false, vec![primary.clone()]),
+            Topology::Cluster(others) => (false, [vec![primary.clone()], others].concat()),
+            Topology::Sentinel(sentinels) => (true, sentinels),
+        };
+        let seeds: Vec<_> = seeds.into_iter().map(|seed| Node::new(seed, deadline)).collect();
+        Self {
+            table: watch::Sender::new(is_single.then(|| Ok(vec![(ALL_SLOTS, seeds[0].clone())]))),
+            stopwatch: Stopwatch::new(deadline),
+            nodes: Mutex::default(),
+            stale: Notify::new(),
+            follows: if is_single { OnceLock::new() } else { OnceLock::from(()) },
+            primary,
+            deadline,
+            is_sentinel,
+            seeds,
+        }
+    }
+
+    /// Whether there is anything to look up.
+    pub(super) fn is_dynamic(&self) -> bool {
+        self.follows.get().is_some() || self.seeds[0].is_in_cluster()
+    }
+
+    pub(super) fn follow_announcements(&self) {
+        self.follows.get_or_init(|| ());
+    }
+
+    /// The server that `source` calls `host:port`, unless it does not know where that is.
+    pub(super) fn node(&self, host: &str, port: u16, source: &Node) -> Option<Arc<Node>> {
+        let host = source.endpoint().resolve(host).filter(|_| port != 0)?;
+        let endpoint = self.primary.moved_to(host, port);
+        let address = endpoint.to_string();
+        let seed = self.seeds.iter().find(|seed| seed.endpoint().to_string() == address);
+        let seed = seed.filter(|_| !self.is_sentinel);
+        let new = || seed.cloned().unwrap_or_else(|| Node::new(endpoint, self.deadline));
+        Some(unpoisoned(self.nodes.lock()).entry(address).or_insert_with(new).clone())
+    }
+
+    fn primaries(&self) -> Vec<Arc<Node>> {
+        let table = self.table.borrow();
+        table.iter().flatten().flatten().map(|(_, node)| node.clone()).collect()
+    }
+
+    fn is_healthy(&self) -> bool {
+        let primaries = self.primaries();
+        !primaries.is_empty() && !primaries.iter().any(|node| node.is_down())
+    }
+
+    pub(super) async fn keep_current(self: Arc<Self>) {
+        let mut turn = 0;
+        loop {
+            let lookup = self.look_up(&mut turn, self.deadline.max(LOOKUP_TIMEOUT));
+            let is_first = self.table.borrow().is_none();
+            let outcome = if is_first { self.stopwatch.time(lookup).await } else { lookup.await };
+            if let (Err(cause), true) = (outcome, self.primaries().is_empty()) {
+                self.table.send_replace(Some(Err(cause)));
+            }
+            // Failures up to now say nothing about the new table.
+            self.stale.notified().now_or_never();
+            let looked = Instant::now();
+            sleep(LOOKUP_PAUSE).await;
+            loop {
+                let failed = timeout(POLL_INTERVAL - LOOKUP_PAUSE, self.stale.notified()).await;
+                if failed.is_ok() || !self.is_healthy() {
+                    turn += 1;
+                    break;
+                }
+                // Sentinel is polled, since a primary that it has replaced goes on taking writes.
+                if self.is_sentinel || looked.elapsed() >= REFRESH_INTERVAL {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Asks the servers, from number `turn` on, and adopts the first table that one of them gives.
+    pub(super) async fn look_up(
+        &self,
+        turn: &mut usize,
+        limit: Duration,
+    ) -> Result<Table, Unavailable> {
+        let mut sources = self.seeds.clone();
+        if !self.is_sentinel {
+            let is_seed = |node| self.seeds.iter().any(|seed| Arc::ptr_eq(seed, node));
+            let nodes = unpoisoned(self.nodes.lock()).values().cloned().collect::<Vec<_>>();
+            sources.extend(nodes.iter().filter(|node| !is_seed(node)).cloned());
+        }
+        let question = match self.is_sentinel {
+            true => cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(self.primary.host()).take(),
+            false => cmd("CLUSTER").arg("SLOTS").take(),
+        };
+        let (sources, question) = (&sources, &question);
+        let ask = |number: usize| async move {
+            let source = &sources[number % sources.len()];
+            (number, source, source.send(question, false, &mut Call::probe(limit)).await)
+        };
+        let (mut unasked, mut asked) = (*turn..*turn + sources.len(), FuturesUnordered::new());
+        let mut failure = None;
+        loop {
+            asked.extend(unasked.next().map(ask));
+            match timeout(HEAD_START, asked.next()).await {
+                Ok(Some((number, source, Ok(reply)))) => match self.adopt(reply, source) {
+                    Ok(table) => {
+                        *turn = number;
+                        return Ok(table);
+                    }
+                    Err(cause) => failure = Some(cause),
+                },
+                // What a server has said explains more than another's silence.
+                Ok(Some((_, _, Err(cause)))) => failure = failure.or(Some(cause)),
+                Ok(None) => return Err(failure.expect("there is at least one seed")),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn adopt(
+        &self,
+        reply: Result<Value, ServerError>,
+        source: &Arc<Node>,
+    ) -> Result<Table, Unavailable> {
+        let speaker = source.endpoint();
+        let read =
+            if self.is_sentinel { replies::sentinel_primary } else { replies::cluster_slots };
+        let reply = reply.map_err(|error| speaker.rejection(&error))?;
+        let shards = read(reply).map_err(|error| speaker.failure(error))?;
+        let (mut table, mut members) = (Table::new(), Vec::new());
+        for (slots, servers) in &shards {
+            for (rank, (host, port)) in servers.iter().enumerate() {
+                let Some(node) = self.node(host, *port, source) else { continue };
+                if rank == 0 {
+                    table.push((slots.clone(), node.clone()));
+                }
+                // Replicas are kept as servers to ask, for when every known primary is gone.
+                members.push(node);
+            }
+        }
+        if table.is_empty() {
+            let service = self.primary.host();
+            return Err(speaker.failure(match (shards.is_empty(), self.is_sentinel) {
+                (true, true) => format!("this Sentinel knows no service named {service:?}"),
+                (true, false) => "the cluster has no slots assigned".into(),
+                (false, _) => "it announces no address for any primary".into(),
+            }));
+        }
+        table.sort_by_key(|(slots, _)| *slots.start());
+        let is_member = |known: &Arc<Node>| members.iter().any(|node| Arc::ptr_eq(node, known));
+        unpoisoned(self.nodes.lock()).retain(|_, known| is_member(known));
+        if !Arc::ptr_eq(source, &self.seeds[0]) {
+            self.follow_announcements();
+        }
+        if self.follows.get().is_some() {
+            self.table.send_replace(Some(Ok(table.clone())));
+        }
+        Ok(table)
+    }
+}

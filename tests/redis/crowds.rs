@@ -1,0 +1,136 @@
+//! More callers than a healthy server can answer in time, and lines of waiters that meet an outage.
+
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use tidegate::Quota;
+use tidegate::redis::{Limit, Outage, RedisLimiter, Store};
+use tokio::time::sleep;
+
+use crate::server::Server;
+use crate::{eventually, ms};
+
+const HOURLY: Limit = Limit::token_bucket(Quota::per_hour(100));
+
+fn limiter(server: &Server, deadline_millis: u64, limit: Limit, outage: Outage) -> RedisLimiter {
+    let store = Store::builder(&server.url()).deadline(ms(deadline_millis)).build().unwrap();
+    RedisLimiter::builder(&store, "api", limit).on_outage(outage).build().unwrap()
+}
+
+/// Starts `callers` calls at once. The deadline is short for so many, but long enough for a server
+/// on a loaded machine.
+async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
+    let server = Server::start();
+    let admitting = limiter(&server, 300, HOURLY, Outage::Admit);
+    if is_connected {
+        eventually("a first answer", async || admitting.status("k").await.is_ok()).await;
+    }
+    let call = |limiter: RedisLimiter| async move { limiter.try_acquire("k", 1).await };
+    let calls: Vec<_> = (0..callers).map(|_| tokio::spawn(call(admitting.clone()))).collect();
+    let mut granted = 0;
+    for call in calls {
+        match call.await.unwrap() {
+            Ok(_) => granted += 1,
+            Err(error) if error.denied().is_some() => {}
+            Err(error) => assert!(error.to_string().contains("overloaded"), "{error}"),
+        }
+    }
+    assert!((1..=100).contains(&granted), "{granted}");
+    assert!(!admitting.try_acquire("calm", 1).await.unwrap().is_degraded());
+}
+
+#[tokio::test]
+async fn a_crowd_that_comes_before_the_connection_is_not_an_outage() {
+    a_crowd_is_not_an_outage(10_000, false).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_crowd_on_several_threads_is_not_an_outage() {
+    a_crowd_is_not_an_outage(30_000, true).await;
+}
+
+#[tokio::test]
+async fn a_runtime_that_is_held_up_past_the_deadline_is_not_an_outage() {
+    let server = Server::start();
+    let admitting = limiter(&server, 500, HOURLY, Outage::Admit);
+    let hog = async { std::thread::sleep(ms(700)) };
+    let (grant, ()) = tokio::join!(biased; admitting.try_acquire("k", 1), hog);
+    assert!(!grant.unwrap().is_degraded());
+}
+
+#[tokio::test]
+async fn a_crowd_at_a_frozen_server_is_an_outage() {
+    let server = Server::start();
+    let admitting = limiter(&server, 100, HOURLY, Outage::Admit);
+    eventually("a first answer", async || admitting.status("k").await.is_ok()).await;
+    server.freeze(true);
+    let verdicts = join_all((0..2_000).map(|_| admitting.try_acquire("k", 1))).await;
+    assert!(verdicts.into_iter().all(|verdict| verdict.unwrap().is_degraded()));
+}
+
+#[tokio::test]
+async fn a_crowd_of_waiters_is_served_whole() {
+    let server = Server::start();
+    let roomy = Limit::token_bucket(Quota::per_second(1_000_000));
+    let bucket = limiter(&server, 300, roomy, Outage::Refuse);
+    let wait = |bucket: RedisLimiter| tokio::spawn(async move { bucket.acquire("k", 1).await });
+    let waiters: Vec<_> = (0..4_000).map(|_| wait(bucket.clone())).collect();
+    for waiter in waiters {
+        waiter.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_outage_decides_only_for_the_waiters_that_fall_due() {
+    let bucket = Limit::token_bucket(Quota::per_second(1_000).burst(1));
+    let log = Limit::sliding_log(Quota::new(10, ms(10)));
+    let local = Outage::Local { nodes: 1 };
+    let with = async |limit, outage| {
+        let server = Server::start();
+        let limiter = limiter(&server, 100, limit, outage);
+        eventually("a first answer", async || limiter.status("k").await.is_ok()).await;
+        let wait = |line: RedisLimiter| tokio::spawn(async move { line.acquire("k", 1).await });
+        // The first hundred form the line, which the rest then join without asking Redis.
+        let start = Instant::now();
+        let mut waiters: Vec<_> = (0..100).map(|_| wait(limiter.clone())).collect();
+        let served = async || waiters.iter().filter(|waiter| waiter.is_finished()).count() > 25;
+        eventually("a line", served).await;
+        waiters.extend((100..3_000).map(|_| wait(limiter.clone())));
+        sleep(ms(100)).await;
+        server.freeze(true);
+        sleep(ms(400)).await;
+        server.freeze(false);
+        eventually("the thaw", async || limiter.status("k").await.is_ok()).await;
+
+        let done = waiters.iter().filter(|waiter| waiter.is_finished()).count();
+        let due = start.elapsed().as_millis() as usize + 150;
+        assert!(done <= due, "{limit:?}, {outage:?}: {done} have left the line, of {due} due");
+        waiters.iter().for_each(|waiter| waiter.abort());
+    };
+    with(bucket, Outage::Refuse).await;
+    with(log, Outage::Admit).await;
+    with(Limit::token_bucket(Quota::per_second(1_000).burst(10)), local).await;
+}
+
+#[tokio::test]
+async fn a_sleeping_waiter_outlasts_an_outage_and_is_served_by_redis() {
+    let wait = async |outage| {
+        let server = Server::start();
+        let log = limiter(&server, 200, Limit::sliding_log(Quota::per_hour(1)), outage);
+        let is_full = async || log.try_acquire("k", 1).await.is_err_and(|e| !e.is_degraded());
+        eventually("a full log", is_full).await;
+        let front = log.clone();
+        let waiter = tokio::spawn(async move { front.acquire("k", 1).await });
+        for _ in 0..10 {
+            eventually("a round trip", async || log.status("k").await.is_ok()).await;
+        }
+        // The waiter asks again each second.
+        server.freeze(true);
+        sleep(ms(1_500)).await;
+        assert!(!waiter.is_finished(), "{outage:?}");
+        server.freeze(false);
+        eventually("a reset", async || log.reset("k").await.is_ok()).await;
+        assert!(!waiter.await.unwrap().unwrap().is_degraded());
+    };
+    join_all([Outage::Refuse, Outage::Admit, Outage::Local { nodes: 1 }].map(wait)).await;
+}
