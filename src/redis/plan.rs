@@ -95,6 +95,16 @@ impl Reply {
         }
     }
 
+    /// Reads a grant of `plain_take.lua`, which is the bucket's new state. Its third number is the
+    /// time, where any other reply to a take has zero.
+    fn parse_state(bytes: &[u8]) -> Option<Self> {
+        let numbers = bytes.as_chunks().0.first_chunk()?;
+        let [paid, part, now] = numbers.map(|bytes| f64::from_le_bytes(bytes) as u64);
+        let mut reply = Self { now_nanos: now.saturating_mul(1000), ..Self::default() };
+        reply.answers[0] = [0, paid.saturating_sub(now), part];
+        (now > 0).then_some(reply)
+    }
+
     /// Reads the answers of the limits at `indices`. It is `None` if the script asks to run again.
     fn parse(bytes: &[u8], indices: impl Iterator<Item = usize>) -> Option<Self> {
         let mut numbers = bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
@@ -167,6 +177,10 @@ impl Plan {
             return Ok(Reply::default());
         }
         let (stem, age) = (site.namespace.stem(key), site.built.elapsed());
+        let plain_take = match &self.rules[..] {
+            [only] => only.encode_plain_take(verb, age),
+            _ => None,
+        };
         let command = |with_text| {
             let mut command = Cmd::with_capacity(4 + 2 * count, 144 + count * (160 + key.len()));
             match with_text {
@@ -175,6 +189,10 @@ impl Plan {
             };
             for (index, _) in parts() {
                 command.arg(stem.with(&site.suffixes[index]));
+            }
+            if let Some(argument) = &plain_take {
+                command.arg(argument);
+                return command;
             }
             command.arg(verb.encode(costs()));
             for (index, n) in parts() {
@@ -187,6 +205,9 @@ impl Plan {
                 Value::BulkString(bytes) if bytes.len() == 24 * (1 + count) => bytes,
                 _ => return Err(Unavailable::new("the reply is not one that the script gives")),
             };
+            if let Some(reply) = plain_take.as_ref().and_then(|_| Reply::parse_state(&bytes)) {
+                return Ok(reply);
+            }
             if let Some(reply) = Reply::parse(&bytes, parts().map(|(index, _)| index)) {
                 return Ok(reply);
             }

@@ -217,8 +217,37 @@ impl Rule {
             }
             Shape::Bucket(bucket) => bucket,
         };
+        let (cost, allowed) = self.cost_and_allowance(&bucket, verb);
+        let slack = if self.is_paced() { 0.0 } else { bucket.room as f64 / bucket.per as f64 };
+        let spans = [cost, allowed, bucket.unseen(age)].map(|units| bucket.split(units));
+        pack(self.rate(&bucket).iter().chain([&slack]).chain(spans.as_flattened()))
+    }
+
+    /// The only argument of `plain_take.lua`, if this rule and verb are ones that it can answer.
+    pub(super) fn encode_plain_take(&self, verb: Verb<'_>, age: Duration) -> Option<Vec<u8>> {
+        let (Shape::Bucket(bucket), Verb::Take { .. }) = (&self.shape, verb) else { return None };
+        (bucket.unseen(age) == 0).then(|| {
+            let (cost, allowed) = self.cost_and_allowance(bucket, verb);
+            let spans = [cost, allowed].map(|units| bucket.split(units));
+            pack(self.rate(bucket).iter().chain(spans.as_flattened()))
+        })
+    }
+
+    /// Units in a microsecond, microseconds for a permit, the burst and the period.
+    fn rate(&self, bucket: &Bucket) -> [f64; 4] {
+        let period_micros = self.quota.period().as_nanos() as f64 / 1000.0;
+        [
+            bucket.per as f64,
+            bucket.gap as f64 / bucket.per as f64,
+            self.limit() as f64,
+            period_micros,
+        ]
+    }
+
+    /// What the verb costs, and the backlog that it allows, in units. See `bucket.lua`.
+    fn cost_and_allowance(&self, bucket: &Bucket, verb: Verb<'_>) -> (u128, u128) {
         let cost = |n: u64| u128::from(n) * bucket.gap;
-        let (cost, allowed) = match verb {
+        match verb {
             Verb::Take { n, max_wait } => {
                 let patience = bucket.units(nanos(max_wait.min(MAX_SPAN)));
                 match self.is_paced() {
@@ -237,17 +266,7 @@ impl Rule {
                 }
             }
             Verb::Lease { .. } => (bucket.gap, bucket.room),
-        };
-        let unseen = bucket.initial.saturating_sub(bucket.units(nanos(age)));
-        let rate = [
-            bucket.per as f64,
-            bucket.gap as f64 / bucket.per as f64,
-            self.limit() as f64,
-            self.quota.period().as_nanos() as f64 / 1000.0,
-            if self.is_paced() { 0.0 } else { bucket.room as f64 / bucket.per as f64 },
-        ];
-        let spans = [cost, allowed, unseen].map(|units| bucket.split(units));
-        pack(rate.iter().chain(spans.as_flattened()))
+        }
     }
 
     /// The status that `answer` describes. A rule that is not stored ignores it.
@@ -292,6 +311,11 @@ impl Bucket {
         );
         let missing = initial.map_or(0, |initial| burst.saturating_sub(initial));
         Ok(Self { per, gap, room, initial: u128::from(missing) * gap })
+    }
+
+    /// The backlog of a key that Redis does not hold, `age` after the limiter was built.
+    fn unseen(&self, age: Duration) -> u128 {
+        if self.initial == 0 { 0 } else { self.initial.saturating_sub(self.units(nanos(age))) }
     }
 
     /// Rounds down.

@@ -40,7 +40,9 @@ impl Script {
     }
 
     fn new(names: &str, needs: &[&str]) -> Self {
-        let mut files = vec![include_str!("lua/prelude.lua"), include_str!("lua/common.lua")];
+        let mut files = vec![include_str!("lua/prelude.lua")];
+        files.extend((names == "bucket").then_some(include_str!("lua/plain_take.lua")));
+        files.push(include_str!("lua/common.lua"));
         for file in needs {
             if !files.contains(file) {
                 files.push(file);

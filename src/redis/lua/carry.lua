@@ -5,17 +5,14 @@
 -- erase a long one's memory. A caller counts them for no longer than its own period, so a long
 -- period cannot lock out a short one.
 
--- Past this many triples, neighbours are merged under their later times, to bound a script's work.
-local MOST_GROUPS = 100
-
-local function by_lapse(a, b) return a[1] < b[1] end
-
 -- Returns the row to store, when all of it may go, the count for this caller, when that is zero, the
 -- lapses, and whether the row was dated anew. The lapses are {time, permits lapsed by then}, in order.
 --
 -- A fixed window gives `end_of`, the end of the window that holds a time. A sliding window gives
 -- `most_lead`, since a lease dates its permits ahead of the clock.
 local function read_carry(row, period, end_of, most_lead)
+  -- Past this many triples, neighbours are merged under their later times, to bound a script's work.
+  local MOST_GROUPS = 100
   local max, min = math.max, math.min
   local groups, by_end, redated = {}, {}, false
   local run = 24 * math.ceil(#row / 24 / MOST_GROUPS)
@@ -51,7 +48,7 @@ local function read_carry(row, period, end_of, most_lead)
     group[1] = min(ends, end_of and end_of(time) or time + period)
     if group[1] > now then lapses[#lapses + 1] = group end
   end
-  table.sort(lapses, by_lapse)
+  table.sort(lapses, function(a, b) return a[1] < b[1] end)
   for _, lapse in ipairs(lapses) do
     total, clear = total + lapse[2], lapse[1]
     lapse[2] = total

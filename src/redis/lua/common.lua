@@ -2,7 +2,7 @@
 
 -- `at` is when a refunded permit was granted. `life` is how long a lease may be served from. Each
 -- limit may lower a lease's `n` and `life`; `asked` keeps the permits per microsecond it asked for.
-local verb, n, at, life = unpack('<dddd', ARGV[1])
+local verb, n, at, life = unpack('<dddd', arguments[1])
 local asked = n / life
 
 -- Later than any time that is stored.
@@ -12,9 +12,15 @@ local AGAIN = -1
 -- The longest step back of the clock that is waited out.
 local SMALL_STEP = 500000
 
+-- A whole number as text. Integers are much faster to format than doubles, but have only 32 bits
+-- on some servers.
+local function whole(number)
+  return number < 1e9 and format('%d', number) or format('%d%09d', number / 1e9, number % 1e9)
+end
+
 -- Redis removes a key once this millisecond is over, so it never goes before `time`.
 local function expiry(time)
-  return format('%.0f', (time - time % 1000) / 1000 + 1)
+  return whole((time - time % 1000) / 1000 + 1)
 end
 
 -- State that is dated after `now` shows that the clock has stepped back. `span` is how long such

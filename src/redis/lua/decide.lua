@@ -1,7 +1,7 @@
 -- Applies the verb to every limit, or to none. `limits` lists their functions. The reply is the
 -- time, a lease's permits and life, and then three numbers for each limit that took part.
 if not limits[2] then
-  local wait, a, b = limits[1](KEYS[1], ARGV[2], verb ~= STATUS)
+  local wait, a, b = limits[1](KEYS[1], arguments[2], verb ~= STATUS)
   return pack('<dddddd', now, n, life, wait, a, b)
 end
 
@@ -11,11 +11,11 @@ local common_verb = verb
 local function apply(write)
   local answers, passed, count = '', true, 0
   for index, limit in ipairs(limits) do
-    local cost = unpack('<d', ARGV[1], 25 + 8 * index)
+    local cost = unpack('<d', arguments[1], 25 + 8 * index)
     if cost >= 0 then
       count = count + 1
       if common_verb ~= LEASE then n, verb = cost, cost > 0 and common_verb or STATUS end
-      local wait, a, b = limit(KEYS[count], ARGV[count + 1], write and verb ~= STATUS)
+      local wait, a, b = limit(KEYS[count], arguments[count + 1], write and verb ~= STATUS)
       answers, passed = answers .. pack('<ddd', wait, a, b), passed and wait == 0
     end
   end

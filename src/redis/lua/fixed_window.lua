@@ -5,12 +5,10 @@
 -- stored with its end in place of the period. It thus reads as the first window of a very long
 -- period, and any script finds its end without knowing the calendar.
 
-local DAY = 86400000000
-
--- The start of the month after the one that holds `time`. Years are counted from 1 March 2000 less
--- 400 years, so that a leap day is the last day of its year, of its four years and of its 400 years.
+-- The start of the month after the one that holds `time`. Years are counted from 1 March 1600,
+-- so that a leap day is the last day of its year, of its four years and of its 400 years.
 local function next_month(time)
-  local floor, min = math.floor, math.min
+  local DAY, floor, min = 86400000000, math.floor, math.min
   local today = (time - time % DAY) / DAY
   local day = (today + 135080) % 146097
   local century = min(floor(day / 36524), 3)
@@ -25,14 +23,14 @@ local function next_month(time)
   return (today - day + first) * DAY
 end
 
-local function fixed_window(key, rule, write)
-  -- Windows are aligned on a clock that is `shift` ahead of the server's.
-  local limit, period, shift, is_monthly = unpack('<dddd', rule)
-  local function end_of(time)
-    if is_monthly > 0 then return next_month(time + shift) - shift end
-    return time - (time + shift) % period + period
-  end
+-- The end of the window that holds `time`. Windows are aligned on a clock that is `shift` ahead.
+local function window_end(time, period, shift, is_monthly)
+  if is_monthly > 0 then return next_month(time + shift) - shift end
+  return time - (time + shift) % period + period
+end
 
+local function fixed_window(key, rule, write)
+  local limit, period, shift, is_monthly = unpack('<dddd', rule)
   local since, latest, used, dirty = now, now, 0, false
   local carry, kept_until, carried, clear, lapses = '', 0, 0, 0, nil
   local stored = call('GET', key)
@@ -46,15 +44,16 @@ local function fixed_window(key, rule, write)
       if not stepped then since, latest = old_latest, old_latest end
     end
   end
-  local ends = end_of(latest)
+  local ends = window_end(latest, period, shift, is_monthly)
   local stored_period = (is_monthly > 0 or shift ~= 0) and ends or period
   if stored then
     if old_period ~= stored_period then
       stored = stored .. pack('<ddd', old_latest, old_used, old_ends)
     elseif old_ends > now and not forgiven then
-      since, used = math.min(old_since, latest), old_used
+      since, used = old_since < latest and old_since or latest, old_used
     end
     if #stored > 32 then
+      local function end_of(time) return window_end(time, period, shift, is_monthly) end
       carry, kept_until, carried, clear, lapses, dirty = read_carry(stored:sub(33), period, end_of)
     end
     dirty = (dirty or stepped) and verb ~= STATUS
@@ -80,7 +79,13 @@ local function fixed_window(key, rule, write)
     if ends > kept_until then kept_until = ends end
   end
   if dirty and kept_until > 0 then
-    call('SET', key, pack('<dddd', since, latest, used, stored_period) .. carry, 'PXAT', expiry(kept_until - 1))
+    local state = pack('<dddd', since, latest, used, stored_period) .. carry
+    -- Setting an expiry is a tenth of the script's work, and within a window it does not change.
+    if kept_until == old_ends and #stored == 32 then
+      call('SET', key, state, 'KEEPTTL')
+    else
+      call('SET', key, state, 'PXAT', expiry(kept_until - 1))
+    end
   elseif dirty then
     call('DEL', key)
   end

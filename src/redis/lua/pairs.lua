@@ -1,9 +1,9 @@
 -- Rows of pairs (time, count), oldest first: a sliding window's slots, or a log's entries or blocks.
 
--- Returns the pairs that are later than `cutoff`, and the sum of the others' counts.
-local function after(row, cutoff)
+-- Returns the pairs from `start` on that are later than `cutoff`, and the sum of the others' counts.
+local function after(row, cutoff, start)
   local sum = 0
-  for position = 1, #row, 16 do
+  for position = start or 1, #row, 16 do
     local time, count = unpack('<dd', row, position)
     if time > cutoff then return row:sub(position), sum end
     sum = sum + count

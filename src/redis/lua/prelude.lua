@@ -1,7 +1,11 @@
--- A script is this file, common.lua, what its algorithms need, then decide.lua. See script.rs.
+-- A script is this file, plain_take.lua for a lone bucket, common.lua, what its algorithms need,
+-- and then decide.lua. See script.rs.
 --
 -- Lua's numbers are doubles, whole up to 2^53, and its default formatting keeps only 14 digits. So
 -- time is in microseconds, and arguments, state and replies are packed little-endian doubles.
+--
+-- Every call runs the whole script, and pays for each top-level function and for each outer local
+-- that one uses. So helpers and constants that few calls need are defined inside their users.
 --
 -- An algorithm is `function(key, rule, write)`. It applies the verb to the state at `key`, stores
 -- the result if `write` is set and the verb passes, and returns the wait (zero if the verb passes)
@@ -9,6 +13,7 @@
 -- error does not undo a write.
 local TAKE, STATUS, CHARGE, REFUND, LEASE = 1, 2, 3, 4, 5
 local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
+local arguments = ARGV
 
 local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]

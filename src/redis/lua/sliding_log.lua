@@ -5,28 +5,6 @@
 -- No script reads or removes more than a few blocks of entries. Lapsed entries therefore leave a
 -- block at a time, and a whole log is freed in the background, by UNLINK.
 
--- Only `charge` can add entries past the largest limit. Past this many it adds to the newest.
-local MOST_ENTRIES = 70000
-
--- Whether each entry is one permit, so that counting entries is counting permits.
-local function is_unweighted(key, total)
-  return call('ZCOUNT', key, '(0', '+inf') == total
-end
-
--- The carry for a log's blocks: one group for each twentieth of its period.
-local function carry_of(blocks, period)
-  local row, last, permits, ends = '', 0, 0, 0
-  for position = 1, #blocks, 16 do
-    local time, count = unpack('<dd', blocks, position)
-    if time > ends then
-      if permits > 0 then row = row .. pack('<ddd', last, permits, ends + period) end
-      permits, ends = 0, twentieth(time, period)
-    end
-    if count > 0 then last, permits = time, permits + count end
-  end
-  return row .. pack('<ddd', last, permits, ends + period)
-end
-
 local function sliding_log(key, rule, write)
   local limit, period = unpack('<dd', rule)
   -- `total` is the permits of all entries, and `used` of those that still count. A write removes
@@ -34,7 +12,8 @@ local function sliding_log(key, rule, write)
   local total, used, trimmed, trimmed_permits, blocks = 0, 0, '', 0, nil
   local cutoff, dirty, newest, last, last_count = now - period, false, nil, 0, 0
   local carry, kept_until, carried, clear, lapses = '', 0, 0, 0, nil
-  local header = call('ZRANGE', key, '0', '0')[1]
+  -- The key's expiry can stay as it is within the millisecond that it was set for.
+  local header, old_kept_until = call('ZRANGE', key, '0', '0')[1], 0
   if header then
     local old_period
     old_period, total = unpack('<dd', header, 2)
@@ -43,24 +22,26 @@ local function sliding_log(key, rule, write)
       newest = call('ZRANGE', key, '-1', '-1')[1]
       last, last_count = unpack('<dd', newest)
     end
-    local stepped, forgiven = stepped_back(last, math.max(period, old_period))
+    if carry == '' then old_kept_until = last + old_period end
+    local stepped, forgiven
+    if last > now then stepped, forgiven = stepped_back(last, math.max(period, old_period)) end
     if forgiven or last <= now - old_period then
       last = 0
     elseif stepped or old_period ~= period then
       -- The entries become a carry. A refusal stores that too, so that the work is done once.
-      local live = read_live_blocks(key, total, old_period, (stepped and last or now) - old_period)
+      local live = log_index().read_live_blocks(key, total, old_period, (stepped and last or now) - old_period)
       if not live then return AGAIN, 0, 0 end
-      carry, last, dirty = carry .. carry_of(live, old_period), 0, verb ~= REFUND
+      carry, last, dirty = carry .. log_index().carry_of(live, old_period), 0, verb ~= REFUND
     else
       local _
       trimmed = entries(key, 0, cutoff, BLOCK)
       _, trimmed_permits = after(trimmed, cutoff)
       if #trimmed < 16 * BLOCK then
         used = total - trimmed_permits
-      elseif is_unweighted(key, total) then
-        used = call('ZCOUNT', key, '(' .. score(cutoff), '+inf')
+      elseif log_index().is_unweighted(key, total) then
+        used = call('ZCOUNT', key, '(' .. whole(cutoff), '+inf')
       else
-        blocks, used = read_live_blocks(key, total, period, cutoff)
+        blocks, used = log_index().read_live_blocks(key, total, period, cutoff)
         if not blocks then return AGAIN, 0, 0 end
       end
     end
@@ -79,11 +60,11 @@ local function sliding_log(key, rule, write)
     local row = used > 0 and entries(key, cutoff, FOREVER, math.min(excess, BLOCK)) or ''
     local granted, left, previous = find_lapse(row, excess, period, lapses)
     if granted == FOREVER and #row == 16 * BLOCK then
-      if not lapses and is_unweighted(key, total) then
-        local rank = score(excess - used - 1)
+      if not lapses and log_index().is_unweighted(key, total) then
+        local rank = whole(excess - used - 1)
         granted = unpack('<d', call('ZRANGE', key, rank, rank)[1])
       else
-        blocks = blocks or read_live_blocks(key, total, period, cutoff)
+        blocks = blocks or log_index().read_live_blocks(key, total, period, cutoff)
         if not blocks then return AGAIN, 0, 0 end
         granted, left, previous = find_lapse(blocks, excess, period, lapses)
         granted, left = find_lapse(entries(key, previous or cutoff, granted, BLOCK), left, period, lapses)
@@ -91,7 +72,7 @@ local function sliding_log(key, rule, write)
     end
     due = math.min(granted + period, lapse_of(lapses, left), math.max(clear, last + period))
   elseif verb == REFUND then
-    if write and used > 0 and at > cutoff then old = call('ZRANGEBYSCORE', key, score(at), score(at))[1] end
+    if write and used > 0 and at > cutoff then old = call('ZRANGEBYSCORE', key, whole(at), whole(at))[1] end
     if old then
       local permits = unpack('<d', old, 9)
       time, count, change, dirty = at, math.max(permits - n, 0), -math.min(permits, n), true
@@ -103,9 +84,11 @@ local function sliding_log(key, rule, write)
   elseif write then
     -- Past 4e15 the total would lose digits, so a charge then counts for no more than the limit.
     change = math.min(n, math.max(limit, 4e15 - (used > 0 and total - trimmed_permits or 0)))
+    -- Only `charge` can add entries past the largest limit. Past this many it adds to the newest.
+    local MOST_ENTRIES = 70000
     -- Grants in one microsecond share an entry, and so do those after a small step back of the clock.
     local is_full = used > MOST_ENTRIES and trimmed == '' and call('ZCOUNT', key, '(0', '+inf') >= MOST_ENTRIES
-    time, count, dirty = math.max(last, now), change, true
+    time, count, dirty = last > now and last or now, change, true
     if last >= now or is_full then old, count = newest, last_count + change end
     last = time
   end
@@ -126,19 +109,20 @@ local function sliding_log(key, rule, write)
     -- The growing write comes first: it is the one that a server out of memory refuses.
     local new_header = 'h' .. pack('<dd', period, total) .. carry
     if count > 0 then
-      call('ZADD', key, '0', new_header, score(time), pack('<dd', time, count))
+      call('ZADD', key, '0', new_header, whole(time), pack('<dd', time, count))
     else
       call('ZADD', key, '0', new_header)
     end
     if old then call('ZREM', key, old) end
     if header and header ~= new_header then call('ZREM', key, header) end
-    if trimmed ~= '' then call('ZREMRANGEBYSCORE', key, '(0', score(last_time(trimmed))) end
-    call('PEXPIREAT', key, expiry(kept_until - 1))
+    if trimmed ~= '' then call('ZREMRANGEBYSCORE', key, '(0', whole(last_time(trimmed))) end
+    local moved = kept_until - old_kept_until
+    if not header or moved < 0 or moved > (kept_until - 1) % 1000 then call('PEXPIREAT', key, expiry(kept_until - 1)) end
     if total > BLOCK and change < 0 then
-      refund_in_index(key, time, -change)
-    elseif total > BLOCK and now % 127 == 0 then
-      -- The clock picks about one grant in a block to extend the index, which needs no counter.
-      read_blocks(key, total, period)
+      log_index().refund_in_index(key, time, -change)
+    elseif total > BLOCK and now % 251 == 0 then
+      -- The clock picks about one grant in two blocks to extend the index, which needs no counter.
+      log_index().read_blocks(key, total, period)
     end
   end
   return due - now, clear > 0 and clear - now or 0, used + carried

@@ -2,17 +2,16 @@
 -- carry's length; the carry; then the end and the count of each slot that holds permits, oldest
 -- first. A slot counts until one period after its end. Returns the wait, the time until nothing
 -- counts, and the total.
-
--- A lease is dated at the end of its life, which is within its slot and at most this far ahead.
-local LONGEST_LEASE = 60000000
-
 local function sliding_window(key, rule, write)
   local limit, period, slot = unpack('<ddd', rule)
   local ends = now - now % slot + slot
   local slots, used, latest, dirty = '', 0, 0, false
   local carry, kept_until, carried, clear, lapses = '', 0, 0, 0, nil
-  local stored = call('GET', key)
+  -- The key's expiry can stay as it is while this is the time that it was set for.
+  local stored, old_kept_until = call('GET', key), nil
   if stored then
+    -- A lease is dated at the end of its life, which is within its slot and at most this far ahead.
+    local LONGEST_LEASE = 60000000
     local old_period, length
     old_period, used, latest, length = unpack('<dddd', stored)
     if length > 0 then carry = stored:sub(33, 32 + length) end
@@ -21,8 +20,9 @@ local function sliding_window(key, rule, write)
       stepped, forgiven = stepped_back(latest - math.min(slot, LONGEST_LEASE), period)
     end
     local lapsed
-    slots, lapsed = after(stored:sub(33 + length), forgiven and FOREVER or now - old_period)
+    slots, lapsed = after(stored, forgiven and FOREVER or now - old_period, 33 + length)
     used = used - lapsed
+    if length == 0 and used > 0 then old_kept_until = unpack('<d', stored, #stored - 15) + old_period end
     if old_period ~= period then
       local groups = {carry}
       for position = 1, #slots, 16 do
@@ -88,7 +88,11 @@ local function sliding_window(key, rule, write)
   end
   if dirty and kept_until > 0 then
     local state = pack('<dddd', period, used, latest, #carry) .. carry .. slots
-    call('SET', key, state, 'PXAT', expiry(kept_until - 1))
+    if kept_until == old_kept_until then
+      call('SET', key, state, 'KEEPTTL')
+    else
+      call('SET', key, state, 'PXAT', expiry(kept_until - 1))
+    end
   elseif dirty then
     call('DEL', key)
   end
