@@ -12,6 +12,8 @@ pub struct Limit {
     pub(super) quota: Quota,
     pub(super) initial: Option<u64>,
     pub(super) slots: Option<usize>,
+    pub(super) utc_offset_seconds: i32,
+    pub(super) weeks_from_monday: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,14 @@ impl Algorithm {
 
 impl Limit {
     const fn new(algorithm: Algorithm, quota: Quota) -> Self {
-        Self { algorithm, quota, initial: None, slots: None }
+        Self {
+            algorithm,
+            quota,
+            initial: None,
+            slots: None,
+            utc_offset_seconds: 0,
+            weeks_from_monday: false,
+        }
     }
 
     /// A steady rate with a burst: at most `burst + rate * d` permits in any span `d`.
@@ -45,6 +54,8 @@ impl Limit {
     }
 
     /// At most `permits` in each window. Windows start at the Unix epoch, so days turn at midnight UTC.
+    ///
+    /// A quota [per month](Quota::per_month) turns on the first. The other algorithms take the mean month.
     pub const fn fixed_window(quota: Quota) -> Self {
         Self::new(Algorithm::FixedWindow, quota)
     }
@@ -69,6 +80,30 @@ impl Limit {
     /// Sets how many slots a sliding window has, from 1 to 1,000. The default is 20.
     pub const fn slots(self, slots: usize) -> Self {
         Self { slots: Some(slots), ..self }
+    }
+
+    /// Turns a fixed window by the calendar of a time zone that is `seconds` east of UTC. West is
+    /// negative. The offset is whole minutes of less than a day, and ignores daylight saving time.
+    ///
+    /// Changing it is like changing the period: a key keeps what it has used until its old window
+    /// or its new one ends, whichever is first.
+    ///
+    /// ```
+    /// use tidegate::Quota;
+    /// use tidegate::redis::Limit;
+    ///
+    /// // Turns at 15:00 UTC on the last day of each month.
+    /// let tokyo = Limit::fixed_window(Quota::per_month(10_000)).utc_offset(9 * 3600);
+    /// ```
+    pub const fn utc_offset(self, seconds: i32) -> Self {
+        Self { utc_offset_seconds: seconds, ..self }
+    }
+
+    /// Turns a fixed window whose period is whole weeks when Monday begins.
+    ///
+    /// Without this, weeks turn on Thursday, as 1 January 1970 was one. Other periods are not moved.
+    pub const fn weeks_from_monday(self) -> Self {
+        Self { weeks_from_monday: true, ..self }
     }
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::limit::{Algorithm, Limit};
 use crate::base::{Receipt, ensure, nanos};
+use crate::rule::{FixedRule, Options, Rule as _};
 use crate::{ConfigError, Quota, Status};
 
 const MAX_COUNT: u64 = 10u64.pow(15);
@@ -89,6 +90,8 @@ enum Shape {
     Window {
         period_micros: u64,
         slot_micros: u64,
+        /// A fixed window is aligned on a clock that is this far ahead of the server's.
+        shift_micros: i64,
     },
 }
 
@@ -117,6 +120,13 @@ impl Rule {
             limit.initial.is_none() || algorithm == Algorithm::TokenBucket,
             "only a token bucket has an initial fill"
         );
+        let Limit { utc_offset_seconds, weeks_from_monday, .. } = *limit;
+        ensure!(
+            utc_offset_seconds == 0 && !weeks_from_monday || algorithm == Algorithm::FixedWindow,
+            "only a fixed window follows the calendar"
+        );
+        let calendar = Options { utc_offset_seconds, weeks_from_monday, ..Options::DEFAULT };
+        FixedRule::check_initial(quota, &calendar)?;
         let (initial, burst) = (limit.initial.unwrap_or(0), limit.quota.burst_size());
         ensure!(
             initial <= burst,
@@ -148,7 +158,11 @@ impl Rule {
                      use a sliding window for {quota}"
                 );
                 let period_micros = quota.period().as_micros() as u64;
-                Shape::Window { period_micros, slot_micros: period_micros.div_ceil(slots as u64) }
+                // A shift by whole periods moves nothing. No shift is as long as a month.
+                let shift_micros =
+                    (-calendar.shift_nanos(quota) / 1000) as i64 % period_micros as i64;
+                let slot_micros = period_micros.div_ceil(slots as u64);
+                Shape::Window { period_micros, slot_micros, shift_micros }
             }
         };
         Ok(rule)
@@ -209,10 +223,18 @@ impl Rule {
     pub(super) fn encode(&self, verb: Verb<'_>, age: Duration) -> Vec<u8> {
         let bucket = match self.shape {
             Shape::Constant => return Vec::new(),
-            Shape::Window { period_micros, .. } if self.algorithm == Algorithm::FixedWindow => {
-                return pack(&[self.limit(), period_micros, 0, 0].map(|value| value as f64));
+            Shape::Window { period_micros, shift_micros, .. }
+                if self.algorithm == Algorithm::FixedWindow =>
+            {
+                let is_monthly = f64::from(self.quota.is_monthly());
+                return pack(&[
+                    self.limit() as f64,
+                    period_micros as f64,
+                    shift_micros as f64,
+                    is_monthly,
+                ]);
             }
-            Shape::Window { period_micros, slot_micros } => {
+            Shape::Window { period_micros, slot_micros, .. } => {
                 return pack(&[self.limit(), period_micros, slot_micros].map(|value| value as f64));
             }
             Shape::Bucket(bucket) => bucket,

@@ -2,6 +2,7 @@
 //!
 //! Set `REDIS_SERVER` to test another program, such as `valkey-server`.
 
+mod calendar;
 mod clock_steps;
 mod costs;
 mod crowds;
