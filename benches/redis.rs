@@ -1,4 +1,5 @@
-//! Redis decisions beside a bare `INCR` script, and what callers see during an outage.
+//! Redis decisions beside a bare `INCR` script, the longest scripts, and what callers see during an
+//! outage.
 //!
 //! `cargo bench --features redis --bench redis` starts a private `redis-server`.
 
@@ -38,6 +39,13 @@ async fn rate(callers: usize, call: impl AsyncFn()) -> f64 {
     calls as f64 / start.elapsed().as_secs_f64()
 }
 
+fn medians(mut rounds: Vec<[f64; 3]>) -> [f64; 3] {
+    [0, 1, 2].map(|column| {
+        rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
+        rounds[rounds.len() / 2][column]
+    })
+}
+
 /// Alternates the two, and prints their median rates and the median of their ratios.
 async fn compare(name: &str, callers: usize, ours: impl AsyncFn(), base: impl AsyncFn()) {
     let mut rounds = Vec::new();
@@ -45,11 +53,64 @@ async fn compare(name: &str, callers: usize, ours: impl AsyncFn(), base: impl As
         let (ours, base) = (rate(callers, &ours).await, rate(callers, &base).await);
         rounds.push([ours, base, ours / base]);
     }
-    let [ours, base, ratio] = [0, 1, 2].map(|column| {
-        rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        rounds[ROUNDS / 2][column]
-    });
+    let [ours, base, ratio] = medians(rounds);
     println!("{name:24} {callers:2} callers {ours:10.0}/s against {base:7.0}/s {ratio:7.2}x");
+}
+
+/// The processor time that the server has used, in seconds.
+fn server_seconds(server: &Server) -> f64 {
+    let info: redis::InfoDict = server.query("INFO cpu");
+    ["used_cpu_user", "used_cpu_sys"].iter().map(|name| info.get::<f64>(name).unwrap()).sum()
+}
+
+/// Like `compare`, by the server's processor time for a call, which other programs disturb less.
+async fn compare_cost(server: &Server, name: &str, ours: impl AsyncFn(), base: impl AsyncFn()) {
+    async fn micros(server: &Server, call: impl AsyncFn()) -> f64 {
+        let before = server_seconds(server);
+        for _ in 0..100 {
+            join_all((0..32).map(|_| call())).await;
+        }
+        (server_seconds(server) - before) * 1e6 / 3_200.0
+    }
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let (ours, base) = (micros(server, &ours).await, micros(server, &base).await);
+        rounds.push([ours, base, base / ours]);
+    }
+    let [ours, base, ratio] = medians(rounds);
+    println!("{name:24} 32 callers {ours:7.2} µs of the server against {base:.2} µs {ratio:7.2}x");
+}
+
+/// Times the scripts that meet a full log, of single permits or of pairs, on the server's own clock.
+async fn long_log(server: &Server, cost: u64) {
+    let store = Store::builder(&server.url()).deadline(Duration::from_secs(5)).build().unwrap();
+    let limit = Limit::sliding_log(Quota::per_hour(60_000));
+    let key = RedisLimiter::builder(&store, "long", limit).build().unwrap().key("key");
+    for _ in 0..600 / cost {
+        for verdict in join_all((0..100).map(|_| key.try_acquire(cost))).await {
+            verdict.unwrap();
+        }
+    }
+    server.run("CONFIG SET slowlog-log-slower-than 0");
+    let refused =
+        [("quota halved", Quota::per_hour(30_000)), ("new period", Quota::per_day(30_000))];
+    for (name, quota) in refused {
+        let (key, mut times) = (key.clone().quota(quota).unwrap(), Vec::new());
+        for _ in 0..20 {
+            server.run("SLOWLOG RESET");
+            assert!(key.try_acquire(1).await.unwrap_err().denied().is_some());
+            let log: Vec<Vec<redis::Value>> = server.query("SLOWLOG GET 128");
+            let micros = |entry: &Vec<redis::Value>| redis::from_redis_value_ref::<u64>(&entry[2]);
+            times.push(log.iter().map(|entry| micros(entry).unwrap()).max().unwrap());
+        }
+        times.sort();
+        println!(
+            "full log, cost {cost}, {name}: median script {} µs, longest {} µs",
+            times[10], times[19]
+        );
+    }
+    server.run("CONFIG SET slowlog-log-slower-than -1");
+    key.reset().await.unwrap();
 }
 
 async fn throughput(server: &Server) {
@@ -68,8 +129,12 @@ async fn throughput(server: &Server) {
     // Slow to refill, so that the key is there to be read each time.
     let ample = Quota::per_second(1_000).burst(1_000_000_000);
     let window = Quota::per_second(1_000_000_000);
+    let bucket = build(Limit::token_bucket(ample)).build().unwrap();
+    let (bucket, floor) = (async || grant(&bucket).await, async || run(&floor).await);
+    compare_cost(server, "token bucket / floor", &bucket, &floor).await;
+    compare("token bucket / floor", 32, &bucket, &floor).await;
     for callers in [1, 32] {
-        compare("floor / INCR", callers, async || run(&floor).await, &incr).await;
+        compare("floor / INCR", callers, &floor, &incr).await;
         for (name, limit) in [
             ("token bucket / INCR", Limit::token_bucket(ample)),
             ("fixed window / INCR", Limit::fixed_window(window)),
@@ -124,6 +189,9 @@ async fn outage(name: &str, mut server: Server, switch: fn(&mut Server, bool)) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    for cost in [1, 2] {
+        long_log(&Server::start(), cost).await;
+    }
     throughput(&Server::start()).await;
     outage(
         "killed",
