@@ -39,6 +39,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, clippy::undocumented_unsafe_blocks)]
 
+mod adjustable;
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub mod attribute;
@@ -49,7 +50,6 @@ mod combined;
 pub mod http;
 mod keyed;
 mod limiter;
-mod live;
 #[cfg(any(doc, doctest))]
 pub mod manual;
 mod queue;
@@ -57,16 +57,17 @@ mod queue;
 pub mod redis;
 mod rule;
 mod sharded;
+mod versioned;
 mod wait;
 
+pub use adjustable::Adjustable;
 pub use base::{ConfigError, Denied, Permit, Quota, Status};
 pub use combined::Combined;
-pub use keyed::{ForKey, Keyed, KeyedBuilder, WhenFull};
+pub use keyed::{ForKey, Keyed, KeyedBuilder, PerKeyQuotas, Pressure, WhenFull, WithQuota};
 pub use limiter::{
     Algorithm, Builder, FixedWindow, LeakyBucket, Limiter, SlidingLog, SlidingWindow,
     SmoothLimiter, TokenBucket,
 };
-pub use live::Adjustable;
 pub use sharded::{Shardable, Sharded, ShardedBuilder};
 #[cfg(feature = "macros")]
 #[doc = include_str!("../docs/macro.md")]

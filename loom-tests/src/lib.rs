@@ -26,16 +26,17 @@ mod base {
 }
 
 mount! {
+    adjustable: "../../src/adjustable/mod.rs",
     combined: "../../src/combined/mod.rs",
     keyed: "../../src/keyed/mod.rs",
     limiter: "../../src/limiter/mod.rs",
     limits: "../../src/wait/limits.rs",
-    live: "../../src/live/mod.rs",
     queue: "../../src/queue/mod.rs",
     queued: "../../src/wait/queued.rs",
     real_base: "../../src/base/mod.rs",
     rule: "../../src/rule/mod.rs",
     sharded: "../../src/sharded/mod.rs",
     stock: "../../src/redis/lease/stock.rs",
+    versioned: "../../src/versioned/mod.rs",
     waiter: "../../src/wait/waiter.rs",
 }

@@ -8,10 +8,8 @@ use std::time::Duration;
 pub(crate) const MOST_LIMITS: usize = 6;
 
 /// A grant. Ignoring it is free; keep it to refund or settle it later.
-#[derive(PartialEq, Eq)]
 pub struct Permit(Receipts);
 
-#[derive(PartialEq, Eq)]
 enum Receipts {
     One(Receipt),
     /// From a `Combined`: the parts of each limit's receipt that differ between them.
@@ -132,6 +130,12 @@ impl Permit {
         Self(Receipts::Several { count, at_nanos, versions, counted })
     }
 
+    /// Records the index of the plan that it was asked under.
+    #[inline]
+    pub(crate) fn on_plan(self, plan: usize) -> Self {
+        Receipt { plan: Some(plan as u8), ..self.receipt() }.into()
+    }
+
     /// The receipt of the limit that granted it, or of the first of several.
     #[inline]
     pub(crate) fn receipt(&self) -> Receipt {
@@ -171,6 +175,18 @@ impl Permit {
         }
     }
 }
+
+/// Permits are equal if they are for the same count, at the same time, with the same delay.
+impl PartialEq for Permit {
+    fn eq(&self, other: &Self) -> bool {
+        let facts = |Receipt { count, at_nanos, delay_nanos, kind, .. }| {
+            (count, at_nanos, delay_nanos, kind)
+        };
+        facts(self.receipt()) == facts(other.receipt())
+    }
+}
+
+impl Eq for Permit {}
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,61 +1,55 @@
+//! One key as a limiter.
+
 use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::Keyed;
+use super::plans::{PlanId, Target};
 use super::store::Store;
 use super::table::KeyHash;
 use crate::base::{ConfigError, Decision, Denied, Permit, Request};
 use crate::limiter::{Algorithm, Decide, Kind, Limiter, Reserving, Shape, WaitSite, describe};
 
-/// One key of a [`Keyed`] limiter, as a [`Limiter`] of its own: it can be waited for, combined with
+/// One key of a [`Keyed`](crate::Keyed) limiter, as a [`Limiter`] of its own: it can be waited for, combined with
 /// others, or put on a plan.
 ///
-/// `P` is `&Keyed` from [`Keyed::key`], or `Arc<Keyed>` from [`Keyed::key_owned`]. It holds the key's
+/// `P` is `&Keyed` from [`key`](crate::Keyed::key), or `Arc<Keyed>` from [`key_owned`](crate::Keyed::key_owned). It holds the key's
 /// hash, and not the key.
 #[derive(Clone, Copy)]
 pub struct ForKey<P> {
-    keyed: P,
-    hash: KeyHash,
-    plan: usize,
+    pub(super) keyed: P,
+    pub(super) hash: KeyHash,
+    plan: PlanId,
 }
 
-/// A [`Keyed`], without the types of its key and hasher.
+/// A `Keyed`, without the types of its key and hasher.
 pub trait Stored {
     type Algorithm: Algorithm;
 
     fn store(&self) -> &Store<Self::Algorithm>;
 }
 
-impl<T: Algorithm, K: ?Sized, S> Stored for Keyed<T, K, S> {
-    type Algorithm = T;
-
-    #[inline]
-    fn store(&self) -> &Store<T> {
-        &self.store
-    }
-}
-
 impl<P: Deref<Target: Stored>> ForKey<P> {
     #[inline]
     pub(super) fn new(keyed: P, hash: KeyHash) -> Self {
-        Self { keyed, hash, plan: 0 }
+        Self { keyed, hash, plan: PlanId::default() }
+    }
+
+    #[inline]
+    fn plan_index(&self) -> usize {
+        self.keyed.store().plans.resolve(self.plan)
     }
 
     /// Decides under the named plan. If the key was on another, it moves at its next request, and
-    /// [keeps what it has used](crate::manual::promises#changing-a-quota).
+    /// [keeps what it has used](crate::Adjustable::set_quota).
+    /// While one thread moves it, racing calls are judged by their own plan, but the key still earns at
+    /// the old plan's rate.
     ///
     /// # Errors
     /// If there is no plan of that name.
     pub fn plan(self, name: &str) -> Result<Self, ConfigError> {
         let plans = &self.keyed.store().plans;
-        let Some(plan) = plans.index_of(name) else {
-            let known: Vec<_> = plans.iter().map(|plan| &plan.name).collect();
-            let name: String = name.chars().take(128).collect();
-            return Err(ConfigError::new(format_args!(
-                "no plan is named {name:?}; there are {known:?}"
-            )));
-        };
+        let plan = plans.find(name).ok_or_else(|| plans.unknown(name))?;
         Ok(Self { plan, ..self })
     }
 
@@ -67,7 +61,7 @@ impl<P: Deref<Target: Stored>> ForKey<P> {
         self.decide(Request::reserve(n, max_wait)).verdict
     }
 
-    /// See [`Keyed::reset`].
+    /// See [`Keyed::reset`](crate::Keyed::reset).
     pub fn reset(&self) {
         self.keyed.store().reset(self.hash);
     }
@@ -87,11 +81,18 @@ impl<P: Deref<Target: Stored> + Send + Sync> Limiter for ForKey<P> {}
 impl<P: Deref<Target: Stored>> Decide for ForKey<P> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
-        self.keyed.store().decide(self.hash, self.plan, request)
+        self.keyed.store().decide(self.hash, Target::Plan(self.plan_index()), request)
     }
 
     fn credit(&self, permit: &Permit, n: u64) {
-        self.keyed.store().credit(self.hash, permit, n);
+        self.keyed.store().credit(self.hash, &permit.receipt(), n);
+    }
+
+    fn charge_more(&self, permit: &Permit, n: u64) {
+        match self.plan_index() {
+            0 => self.keyed.store().charge_more(self.hash, &permit.receipt(), n),
+            _named => _ = self.decide(Request::force(n)),
+        }
     }
 
     fn shape(&self) -> Shape {
@@ -99,8 +100,11 @@ impl<P: Deref<Target: Stored>> Decide for ForKey<P> {
     }
 
     fn wait_site(&self) -> WaitSite<'_> {
-        let plans = &self.keyed.store().plans;
-        WaitSite { plan: self.plan, ..WaitSite::new(&plans.queues, self.hash.0, &plans.clock) }
+        let store = self.keyed.store();
+        WaitSite {
+            plan: self.plan_index(),
+            ..WaitSite::new(&store.queues, self.hash.0, &store.plans.clock)
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub trait Kind: Sized {
 
     /// Whether the quota can change after `build`.
     const ADJUSTABLE: bool = false;
+    /// Whether a table of this algorithm has room for a quota with each key.
+    const PER_KEY: bool = false;
 
     fn build(builder: Builder<Self>) -> Result<Self, ConfigError>
     where
@@ -45,6 +47,11 @@ impl<T: Algorithm> Builder<T> {
         T: Kind<Clock = DefaultClock>,
     {
         Self { quota, options: Options::DEFAULT, clock: DefaultClock::new() }
+    }
+
+    /// The same settings, for another form of the same algorithm.
+    pub(crate) fn into_form<U: Algorithm + Kind<Clock = T::Clock>>(self) -> Builder<U> {
+        Builder { quota: self.quota, options: self.options, clock: self.clock }
     }
 
     /// Sets the source of time.

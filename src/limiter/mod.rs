@@ -21,4 +21,4 @@ pub use verbs::Limiter;
 
 pub(crate) use builder::{Kind, Reserving};
 pub(crate) use plain::Plain;
-pub(crate) use verbs::{Decide, Shape, WaitSite, describe};
+pub(crate) use verbs::{Decide, Shape, WaitSite, describe, forward_decide};

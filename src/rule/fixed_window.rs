@@ -88,6 +88,16 @@ impl Rule for FixedRule {
         self.limit
     }
 
+    fn earned_back_within(&self, _: u64, span_nanos: u64, now_nanos: u64) -> u64 {
+        if self.schedule.bounds(self.window_at(now_nanos)).end_nanos.saturating_sub(now_nanos)
+            <= span_nanos
+        {
+            self.limit
+        } else {
+            0
+        }
+    }
+
     #[inline(always)]
     fn decide<S: State>(
         &self,

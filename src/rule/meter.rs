@@ -20,7 +20,7 @@
 use super::pack::pack_fields;
 use super::scale::{self, Scale, rarely};
 use super::state::{HEAD_MAX, State};
-use super::traits::{Gauge, Outcome};
+use super::traits::{Gauge, ONE_PERMIT, Outcome};
 use crate::base::sync::Backoff;
 use crate::base::{Clock, ConfigError, Denied, GrantKind, Mode, Quota, Receipt, Request, ensure};
 
@@ -166,6 +166,20 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
         if level > now { self.nanos_in(level - now) } else { 0 }
     }
 
+    /// See `Rule::used`. It only ranks keys and feeds a statistic, so floating point will do.
+    #[inline(always)]
+    pub(crate) fn used(&self, level: u64, now_nanos: u64) -> u64 {
+        let unpaid = level.saturating_sub(self.scale.tick_at(now_nanos));
+        let used = unpaid as i64 as f64 * (ONE_PERMIT as f64 / self.scale.cost as i64 as f64);
+        (used as i64 as u64).max((unpaid > 0).into())
+    }
+
+    /// See `Rule::earned_back_within`.
+    #[inline]
+    pub(crate) fn earned_back_in(&self, nanos: u64) -> u64 {
+        self.scale.ticks_in(nanos) / self.scale.cost + u64::from(self.size() >= 2 * self.scale.cost)
+    }
+
     /// Whether the permit is a turn in a queue, which others may stand behind.
     pub(crate) fn has_turn(receipt: &Receipt) -> bool {
         !PAYS_FIRST || receipt.kind == GrantKind::Reserved
@@ -259,6 +273,16 @@ macro_rules! metered {
         #[inline(always)]
         fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
             Ok(self.0.idle_after(state.head()?, now_nanos))
+        }
+
+        #[inline(always)]
+        fn used<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+            Ok(self.0.used(state.head()?, now_nanos))
+        }
+
+        #[inline]
+        fn earned_back_within(&self, owed_nanos: u64, span_nanos: u64, _: u64) -> u64 {
+            self.0.earned_back_in(span_nanos - owed_nanos)
         }
 
         fn credit<S: State>(

@@ -19,7 +19,7 @@ mod warm_up;
 
 pub(crate) use fixed_window::FixedRule;
 pub(crate) use leaky_bucket::LeakyRule;
-pub(crate) use pack::Pack;
+pub(crate) use pack::{Pack, PackedQuota};
 pub(crate) use policy::Policy;
 #[cfg(feature = "macros")]
 pub(crate) use scale::rate_fits;
@@ -28,4 +28,4 @@ pub(crate) use sliding_window::SlidingRule;
 pub(crate) use smooth::SmoothRule;
 pub(crate) use state::{HEAD_MAX, Ring, State, Words, swap};
 pub(crate) use token_bucket::TokenRule;
-pub(crate) use traits::{Leasing, Options, Rule};
+pub(crate) use traits::{Leasing, ONE_PERMIT, Options, Rule};

@@ -63,7 +63,7 @@ impl Pack for Quota {
 
 /// A quota in three words, where it would otherwise take five.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PackedQuota([u64; 3]);
+pub(crate) struct PackedQuota(pub(crate) [u64; 3]);
 
 impl PackedQuota {
     #[inline]
@@ -72,6 +72,13 @@ impl PackedQuota {
         let mut words = packed.iter_mut();
         quota.pack(&mut |word| *words.next().expect("a quota has three words") = word);
         Self(packed)
+    }
+
+    /// A number that differs between quotas, but for chance.
+    #[inline]
+    pub(crate) fn digest(self) -> u64 {
+        let [permits, burst, period] = self.0;
+        permits.wrapping_mul(0xd6e8_feb8_6659_fd93) ^ burst.rotate_left(32) ^ period
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::pack::{PackedQuota, pack_fields};
+use super::pack::{Pack, PackedQuota, pack_fields};
 use super::state::State;
 use super::traits::{Gauge, Options, Rule};
 use crate::base::{
@@ -18,7 +18,7 @@ pub(crate) struct Policy<R> {
     /// Under a quota that grants all or nothing, the last rule that counted, so that what was used
     /// is still known afterwards.
     pub(crate) rule: R,
-    quota: PackedQuota,
+    pub(crate) quota: PackedQuota,
 }
 
 pack_fields!(impl[R: Rule] for Policy<R> { largest, rule, quota });
@@ -29,11 +29,24 @@ impl<R: Rule> Policy<R> {
         Self::or_else(quota, options, || R::new(Quota::per_second(1), options))
     }
 
+    /// Like `unpack`, but given a request that will not look at the quota, it leaves that out.
+    #[inline(always)]
+    pub(crate) fn unpack_for(request: Option<&Request>, take: &mut impl FnMut() -> u64) -> Self {
+        let mut policy =
+            Self { largest: take(), rule: R::unpack(take), quota: PackedQuota([0; 3]) };
+        if request.is_none_or(|request| request.report || !policy.reaches_rule(request)) {
+            policy.quota = Pack::unpack(take);
+        }
+        policy
+    }
+
     /// The policy that follows this one.
+    #[inline]
     pub(crate) fn change(&self, quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         Self::or_else(quota, options, || Ok(self.rule))
     }
 
+    #[inline]
     fn or_else(
         quota: Quota,
         options: &Options,

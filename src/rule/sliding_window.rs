@@ -239,6 +239,14 @@ impl Rule for SlidingRule {
         self.limit
     }
 
+    fn earned_back_within(&self, _: u64, span_nanos: u64, now_nanos: u64) -> u64 {
+        if (self.slot_end(now_nanos) - now_nanos).saturating_add(self.period_nanos) <= span_nanos {
+            self.limit
+        } else {
+            0
+        }
+    }
+
     fn ring_len(&self) -> usize {
         2 * (self.oldest as usize + 1)
     }

@@ -88,6 +88,20 @@ impl Rule for SmoothRule {
         }
     }
 
+    fn used<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+        match self {
+            Self::Banking(meter) => Ok(meter.used(state.head()?, now_nanos)),
+            Self::Warming(warm_up) => Ok(warm_up.used(self.idle_after(state, now_nanos)?)),
+        }
+    }
+
+    fn earned_back_within(&self, owed_nanos: u64, span_nanos: u64, _: u64) -> u64 {
+        match self {
+            Self::Banking(meter) => meter.earned_back_in(span_nanos - owed_nanos),
+            Self::Warming(warm_up) => warm_up.earned_back_in(span_nanos - owed_nanos),
+        }
+    }
+
     fn outlives_change(receipt: &Receipt) -> bool {
         !Meter::<false>::has_turn(receipt)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pack::Pack;
-use super::state::{Ring, State};
+use super::state::{HEAD_MAX, Ring, State};
 use crate::base::{Clock, ConfigError, Denied, Instant, Quota, Receipt, Request};
 
 /// The builder's settings. They stay the same when the quota changes.
@@ -37,6 +37,9 @@ impl Options {
         capacity: None,
     };
 }
+
+/// The unit of [`Rule::used`], which counts fractions of a permit.
+pub(crate) const ONE_PERMIT: u64 = 1 << 20;
 
 /// What is left of a limit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -127,6 +130,23 @@ pub trait Rule: Pack + Send + Sync {
     #[inline(always)]
     fn idle_after<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
         Ok(self.decide(state, &Instant(now_nanos), Request::STATUS)?.1.reset_nanos)
+    }
+
+    /// What is used and not yet earned back, with [`ONE_PERMIT`] for each permit. It is zero exactly when
+    /// the state is idle, and below 2^63.
+    #[inline(always)]
+    fn used<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
+        let (_, gauge) = self.decide(state, &Instant(now_nanos), Request::STATUS)?;
+        let permits = (self.limit() - gauge.remaining).clamp(1, HEAD_MAX / ONE_PERMIT);
+        // Of equal counts, the one that expires sooner is less. A float's top bits rise with its value.
+        let last_permit = u64::from((gauge.reset_nanos as f32).to_bits() >> 11);
+        Ok(if gauge.reset_nanos == 0 { 0 } else { (permits - 1) * ONE_PERMIT + last_permit })
+    }
+
+    /// How many permits a state that is idle in `owed_nanos` can grant now, and be idle again within
+    /// `span_nanos`, which is no shorter. A bucket that holds several permits counts one more.
+    fn earned_back_within(&self, _owed_nanos: u64, _span_nanos: u64, _now_nanos: u64) -> u64 {
+        0
     }
 }
 

@@ -22,7 +22,7 @@ use super::pack::pack_fields;
 use super::policy::YEAR;
 use super::scale::{self, Scale};
 use super::state::{HEAD_MAX, State};
-use super::traits::{Gauge, Options, Outcome};
+use super::traits::{Gauge, ONE_PERMIT, Options, Outcome};
 use crate::base::sync::Backoff;
 use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
@@ -95,6 +95,24 @@ impl WarmUp {
         let warmth = (from.warmth + price).min(self.full);
         let surcharge = self.surcharge(from.warmth) - self.surcharge(warmth);
         Point { next: from.next + price + surcharge, warmth }
+    }
+
+    /// The most ticks that one permit adds to the time until it is cold: three to pay, and one to cool.
+    fn dearest(&self) -> u64 {
+        4 * self.scale.cost
+    }
+
+    /// See `Rule::used`. It counts the permits that a cold start would need to be idle as late.
+    pub(crate) fn used(&self, idle_after_nanos: u64) -> u64 {
+        let ticks = self.scale.ticks_in(idle_after_nanos);
+        let price = ticks - (ticks / 4 * 3).min(self.full + self.surcharge(0));
+        let used = u128::from(price) * u128::from(ONE_PERMIT) / u128::from(self.scale.cost);
+        (used.min(HEAD_MAX.into()) as u64).max((idle_after_nanos > 0).into())
+    }
+
+    /// See `Rule::earned_back_within`.
+    pub(crate) fn earned_back_in(&self, nanos: u64) -> u64 {
+        self.scale.ticks_in(nanos) / self.dearest()
     }
 
     fn gauge(&self, point: Point, now_nanos: u64) -> Gauge {

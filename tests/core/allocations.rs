@@ -69,3 +69,33 @@ fn a_token_bucket_key_takes_at_most_32_bytes() {
         assert!((16 * keys..=32 * keys).contains(&bytes_allocated_by(|| drop(builder.build()))));
     }
 }
+
+#[test]
+fn a_bucket_or_fixed_window_is_small_and_building_one_allocates_nothing() {
+    assert!(size_of::<TokenBucket>() <= 128 && size_of::<FixedWindow>() <= 128);
+    // The first limiter of a process sets up the clock.
+    drop(TokenBucket::new(Quota::per_second(1)));
+    let build =
+        || drop((TokenBucket::new(Quota::per_hour(3)), FixedWindow::new(Quota::per_hour(3))));
+    assert_eq!(bytes_allocated_by(build), 0);
+}
+
+#[test]
+fn a_bucket_with_its_own_quota_takes_at_most_128_bytes() {
+    let builder = TokenBucket::builder(Quota::per_second(1)).keyed::<str>().per_key_quotas();
+    assert!((64..128).contains(&(bytes_allocated_by(|| drop(builder.build())) / 100_000)));
+}
+
+#[test]
+fn eviction_own_quotas_and_batches_allocate_nothing() {
+    let builder = SlidingWindow::builder(Quota::per_hour(5)).keyed::<u64>().per_key_quotas();
+    let keyed = builder.max_keys(100).when_full(WhenFull::Evict).build().unwrap();
+    let mut verdicts = Vec::with_capacity(1_000);
+    let flood = || {
+        (1..1_000)
+            .for_each(|key| _ = keyed.key(&key).quota(Quota::per_hour(key)).unwrap().charge(1));
+        keyed.try_acquire_batch((0..1_000).map(|key| (key / 2, 1)), &mut verdicts);
+    };
+    assert_eq!(bytes_allocated_by(flood), 0);
+    assert!(keyed.pressure().forgiven() > 1_000);
+}

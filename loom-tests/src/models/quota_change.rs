@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use super::keyed::{FREE, PRO, Table, key, pro, table};
+use crate::adjustable::Adjustable;
 use crate::base::Quota;
 use crate::keyed::WhenFull;
 use crate::limiter::{
     Algorithm, Builder, FixedWindow, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
 };
-use crate::live::Adjustable;
 use crate::race::Race;
 use crate::steps::*;
 

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use crate::adjustable::Adjustable;
 use crate::base::Quota;
 use crate::combined::Combined;
 use crate::limiter::{Limiter, TokenBucket};
-use crate::live::Adjustable;
 use crate::queued::{self, Sleeper};
 use crate::race::{Outcome, Race};
 use crate::steps::*;

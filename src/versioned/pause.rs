@@ -2,47 +2,55 @@
 
 use std::time::Duration;
 
-use crate::base::sync::AtomicU64;
-use crate::base::sync::Ordering::Relaxed;
+use crate::base::sync::{AtomicU64, Ordering};
 use crate::base::{Clock, Decision, Denied, Request, nanos};
 
 /// A pause is forgotten this long after its end, when no grant can be backdated into it.
 const MEMORY_NANOS: u64 = 1_000_000_000;
 
-/// The word stands alone and publishes nothing, so every access is relaxed.
 #[derive(Default)]
 pub(crate) struct Pause {
-    /// Zero if there is no pause.
+    /// Zero if there is no pause. Setting it releases, so that a pause of one key can publish whose it is.
     until_nanos: AtomicU64,
 }
 
 impl Pause {
     pub(crate) fn extend(&self, clock: &impl Clock, by: Duration) {
-        self.until_nanos.fetch_max(clock.now_nanos().saturating_add(nanos(by)), Relaxed);
+        self.until_nanos.fetch_max(clock.now_nanos().saturating_add(nanos(by)), Ordering::Release);
     }
 
     pub(crate) fn end(&self) {
-        self.until_nanos.swap(0, Relaxed);
+        self.until_nanos.swap(0, Ordering::Relaxed);
     }
 
     #[inline]
-    pub(crate) fn is_set(&self) -> bool {
-        self.until_nanos.load(Relaxed) != 0
+    pub(crate) fn until_nanos(&self) -> Option<u64> {
+        Some(self.until_nanos.load(Ordering::Acquire)).filter(|&until| until != 0)
     }
 
-    /// What `decide` answers, given the pause.
+    pub(crate) fn is_forgotten(&self, now_nanos: u64) -> bool {
+        self.until_nanos().is_none_or(|until| now_nanos.saturating_sub(until) > MEMORY_NANOS)
+    }
+
+    /// What `decide` answers, given that the pause was seen to last `until`.
     #[cold]
     pub(crate) fn apply(
         &self,
+        until: u64,
         clock: &impl Clock,
         mut request: Request,
         decide: &dyn Fn(Request) -> Decision,
     ) -> Decision {
-        let (until, now) = (self.until_nanos.load(Relaxed), clock.now_nanos());
+        let now = clock.now_nanos();
         if now >= until || request.is_forced() {
             let since = now.saturating_sub(until);
             if since > MEMORY_NANOS {
-                _ = self.until_nanos.compare_exchange(until, 0, Relaxed, Relaxed);
+                _ = self.until_nanos.compare_exchange(
+                    until,
+                    0,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
             }
             request.backdate_nanos = request.backdate_nanos.min(since);
             return decide(request);
@@ -60,15 +68,15 @@ impl Pause {
     }
 }
 
-/// The pausing verbs, for a type that keeps its `Plans` in the given field.
+/// The pausing verbs, given where a type keeps its pause, its clock and its wait queues.
 macro_rules! pausing {
-    ($($plans:ident).+) => {
+    ($self:ident => $pause:expr, $clock:expr, $queues:expr) => {
         /// Refuses everything for this long, as an upstream `Retry-After` asks.
         ///
         /// It holds those who are already waiting too. A pause that ends later stays in force.
-        pub fn pause_for(&self, duration: std::time::Duration) {
-            self.$($plans).+.pause.extend(&self.$($plans).+.clock, duration);
-            self.$($plans).+.queues.wake_all();
+        pub fn pause_for(&$self, duration: std::time::Duration) {
+            $pause.extend(&$clock, duration);
+            $queues.wake_all();
         }
 
         /// Like [`pause_for`](Self::pause_for), for a `Retry-After` that gives a date.
@@ -77,9 +85,9 @@ macro_rules! pausing {
         }
 
         /// Ends a pause early.
-        pub fn resume(&self) {
-            self.$($plans).+.pause.end();
-            self.$($plans).+.queues.wake_all();
+        pub fn resume(&$self) {
+            $pause.end();
+            $queues.wake_all();
         }
     };
 }

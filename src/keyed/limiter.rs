@@ -1,0 +1,224 @@
+//! The keyed limiter's own verbs.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::for_key::{ForKey, Stored};
+use super::plans::Target;
+use super::store::{CHUNK, Pressure, Store};
+use super::table::KeyHash;
+use crate::adjustable::Changing;
+use crate::base::{ConfigError, DEFAULT_PLAN, Denied, Permit, Quota, Request, Status};
+use crate::limiter::{Algorithm, Decide, Reserving};
+use crate::versioned::pausing;
+
+/// A limiter of type `T` for each key of type `K`, in memory that is fixed at `build`.
+///
+/// A decision is lock-free and allocates nothing, for a new key too. A key that has earned
+/// everything back gives up its room when another needs it, so there is nothing to sweep.
+///
+/// An unseen key behaves as if it had idled since `build`. Past [`max_keys`](crate::KeyedBuilder::max_keys)
+/// live keys, [`WhenFull`](crate::WhenFull) says what happens to new ones. Threads that race with one new
+/// key each hold a free slot for a moment, so in a table of a few keys they can find it full.
+///
+/// Keys are not stored. They are told apart by 40 bits of their hash and by their place in the
+/// table, so the odds that a new key shares a live key's limit are under 1 in 60 billion.
+///
+/// ```
+/// use tidegate::{Limiter, Quota, TokenBucket};
+///
+/// let users = TokenBucket::builder(Quota::per_minute(10))
+///     .keyed::<str>()
+///     .plan("pro", Quota::per_minute(1_000))
+///     .build()?;
+/// assert!(users.try_acquire("ada", 10).is_ok());
+/// assert!(users.try_acquire("ada", 1).is_err());
+/// assert!(users.try_acquire("bo", 1).is_ok());
+/// assert!(users.key("ada").plan("pro")?.try_acquire(1).is_ok());
+/// # Ok::<(), tidegate::ConfigError>(())
+/// ```
+pub struct Keyed<T: Algorithm, K: ?Sized, S = RandomState> {
+    pub(super) store: Store<T>,
+    pub(super) max_keys: usize,
+    pub(super) hasher: S,
+    pub(super) key: PhantomData<fn(&K)>,
+}
+
+impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> Keyed<T, K, S> {
+    #[inline]
+    fn hash(&self, key: &K) -> KeyHash {
+        KeyHash::new(self.hasher.hash_one(key))
+    }
+
+    /// One key as a [`Limiter`](crate::Limiter), with all of its verbs.
+    #[inline]
+    pub fn key(&self, key: &K) -> ForKey<&Self> {
+        ForKey::new(self, self.hash(key))
+    }
+
+    /// Like [`key`](Self::key), for a task or stream that outlives the borrow.
+    pub fn key_owned(self: &Arc<Self>, key: &K) -> ForKey<Arc<Self>> {
+        ForKey::new(self.clone(), self.hash(key))
+    }
+
+    /// Takes `n` of the key's permits, or none.
+    #[inline]
+    pub fn try_acquire(&self, key: &K, n: u64) -> Result<Permit, Denied> {
+        self.key(key).decide(Request::take(n)).verdict
+    }
+
+    /// Replaces the contents of `verdicts` with the answers that [`try_acquire`](Self::try_acquire) would
+    /// give these keys and counts in turn. It allocates only if the vector is too small.
+    ///
+    /// It fetches 32 keys from memory at once, and reads the clock once for all of their grants. On a large
+    /// table that is several times as fast as single calls. A refusal or a new key costs what a single call does.
+    ///
+    /// ```
+    /// use tidegate::{Quota, TokenBucket};
+    ///
+    /// let senders = TokenBucket::builder(Quota::per_hour(3)).keyed::<str>().build()?;
+    /// let mut verdicts = Vec::new();
+    /// senders.try_acquire_batch([("ada", 2), ("bo", 2), ("ada", 2)], &mut verdicts);
+    /// assert!(matches!(verdicts[..], [Ok(_), Ok(_), Err(_)]));
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub fn try_acquire_batch<Q: Borrow<K>>(
+        &self,
+        requests: impl IntoIterator<Item = (Q, u64)>,
+        verdicts: &mut Vec<Result<Permit, Denied>>,
+    ) {
+        verdicts.clear();
+        let (mut requests, table) = (requests.into_iter(), &self.store.table);
+        let (mut chunk, mut len) = ([(KeyHash::default(), 0); CHUNK], CHUNK);
+        while len == CHUNK {
+            len = 0;
+            for (place, (key, n)) in chunk.iter_mut().zip(&mut requests) {
+                *place = (self.hash(key.borrow()), n);
+                table.slots.prefetch(table.first_home(place.0));
+                table.prefetch_others(place.0);
+                len += 1;
+            }
+            if len > 0 {
+                self.store.take_chunk(&chunk[..len], verdicts);
+            }
+        }
+    }
+
+    /// Like [`try_acquire`](Self::try_acquire), with the state that this very decision left.
+    pub fn try_acquire_with_status(&self, key: &K, n: u64) -> (Result<Permit, Denied>, Status) {
+        let decision = self.key(key).decide(Request::take(n).reporting(true));
+        (decision.verdict, decision.status)
+    }
+
+    /// See [`TokenBucket::reserve`](crate::TokenBucket::reserve).
+    pub fn reserve(&self, key: &K, n: u64, max_wait: Duration) -> Result<Permit, Denied>
+    where
+        T: Reserving,
+    {
+        self.key(key).reserve(n, max_wait)
+    }
+
+    /// How much the key has left. An unseen key takes no room.
+    pub fn status(&self, key: &K) -> Status {
+        self.key(key).decide(Request::STATUS).status
+    }
+
+    /// Gives a permit back to the key. See [`Limiter::refund`](crate::Limiter::refund).
+    pub fn refund(&self, key: &K, permit: Permit) {
+        let key = self.key(key);
+        key.credit(&permit, permit.count());
+        key.wake();
+    }
+
+    /// Forgets the key, as if it had never been seen. A permit from before that is refunded afterwards
+    /// counts as one of the newer ones.
+    pub fn reset(&self, key: &K) {
+        self.key(key).reset();
+    }
+
+    /// The number of live keys that fit.
+    pub fn max_keys(&self) -> usize {
+        self.max_keys
+    }
+
+    /// Counts the keys that have used something and not yet earned it back. It reads the whole table.
+    pub fn live_keys(&self) -> usize {
+        self.store.count_live()
+    }
+
+    /// The requests that a lack of room has affected: those that were refused, forgiven, or granted from
+    /// a shared limit. See [`WhenFull`](crate::WhenFull).
+    pub fn overflows(&self) -> u64 {
+        self.store.counters.overflows()
+    }
+
+    /// How full the table is, and what that has cost. It reads only a sample of the table, so it is
+    /// cheap to poll at any size.
+    ///
+    /// ```
+    /// use tidegate::{Quota, TokenBucket};
+    ///
+    /// let clients = TokenBucket::builder(Quota::per_hour(5)).keyed::<u32>().max_keys(1_000).build()?;
+    /// (0..250).for_each(|client| _ = clients.try_acquire(&client, 1));
+    /// let pressure = clients.pressure();
+    /// assert_eq!((pressure.fullness(), pressure.refused(), pressure.forgiven()), (0.25, 0, 0));
+    /// # Ok::<(), tidegate::ConfigError>(())
+    /// ```
+    pub fn pressure(&self) -> Pressure {
+        self.store.counters.pressure(self.store.estimate_live() / self.max_keys as f64)
+    }
+}
+
+impl<T: Algorithm, K: ?Sized, S> Stored for Keyed<T, K, S> {
+    type Algorithm = T;
+
+    #[inline]
+    fn store(&self) -> &Store<T> {
+        &self.store
+    }
+}
+
+/// For a limiter that was made [`adjustable`](crate::Builder::adjustable).
+impl<T: Changing, K: ?Sized, S> Keyed<T, K, S> {
+    /// Changes the default plan. See [`set_plan`](Self::set_plan).
+    pub fn set_quota(&self, quota: Quota) -> Result<(), ConfigError> {
+        self.set_plan(DEFAULT_PLAN, quota)
+    }
+
+    /// Adds a plan, or changes its quota. Every key on it
+    /// [keeps what it has used](crate::Adjustable::set_quota).
+    ///
+    /// A change walks the whole table. Decisions stay lock-free meanwhile.
+    ///
+    /// # Errors
+    /// If the quota is outside the documented limits, or there are 32 plans already. Nothing changes then.
+    pub fn set_plan(&self, name: &str, quota: Quota) -> Result<(), ConfigError> {
+        self.store.plans.set(name, quota, &self.store.table.slots)?;
+        self.store.queues.wake_all();
+        Ok(())
+    }
+
+    /// Removes a plan, to make room for another. Its keys keep what they have used, and take it to the
+    /// plan of their next request. A [`ForKey`] that had chosen it is on the default plan from now on.
+    ///
+    /// # Errors
+    /// If there is no such plan, or it is the default one.
+    pub fn remove_plan(&self, name: &str) -> Result<(), ConfigError> {
+        self.store.plans.remove(name).inspect(|()| self.store.queues.wake_all())
+    }
+
+    pausing!(self => self.store.pause, self.store.plans.clock, self.store.queues);
+}
+
+impl<T: Algorithm, K: ?Sized, S> fmt::Debug for Keyed<T, K, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyed")
+            .field("quota", &self.store.plans.policy(Target::Plan(0)).quota())
+            .field("max_keys", &self.max_keys)
+            .finish_non_exhaustive()
+    }
+}
