@@ -46,6 +46,7 @@ pub mod attribute;
 mod base;
 pub mod clock;
 mod combined;
+mod concurrency;
 #[cfg(feature = "tower")]
 pub mod http;
 mod keyed;
@@ -63,6 +64,12 @@ mod wait;
 pub use adjustable::Adjustable;
 pub use base::{ConfigError, Denied, Permit, Quota, Status};
 pub use combined::Combined;
+#[cfg(feature = "tokio")]
+pub use concurrency::Enter;
+pub use concurrency::{
+    Busy, ConcurrencyBuilder, ConcurrencyLimiter, Entrance, Guard, KeyedConcurrencyBuilder,
+    KeyedConcurrencyLimiter, Priority,
+};
 pub use keyed::{ForKey, Keyed, KeyedBuilder, PerKeyQuotas, Pressure, WhenFull, WithQuota};
 pub use limiter::{
     Algorithm, Builder, FixedWindow, LeakyBucket, Limiter, SlidingLog, SlidingWindow,

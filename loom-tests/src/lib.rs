@@ -28,6 +28,7 @@ mod base {
 mount! {
     adjustable: "../../src/adjustable/mod.rs",
     combined: "../../src/combined/mod.rs",
+    concurrency: "../../src/concurrency/mod.rs",
     keyed: "../../src/keyed/mod.rs",
     limiter: "../../src/limiter/mod.rs",
     limits: "../../src/wait/limits.rs",

@@ -108,6 +108,13 @@ impl<T> Mutex<T> {
         let _gate = wait(|| self.gate.as_ref().expect("made in this run").lock().unwrap());
         Ok(MutexGuard { data: self.data.lock().unwrap_or_else(PoisonError::into_inner), _gate })
     }
+
+    /// It never waits, so a lock-free step may call it.
+    pub(crate) fn try_lock(&self) -> Result<MutexGuard<'_, T>, ()> {
+        let gate = memory::with_loom(|| self.gate.as_ref().expect("made in this run").try_lock());
+        let _gate = gate.transpose().map_err(drop)?;
+        Ok(MutexGuard { data: self.data.try_lock().map_err(drop)?, _gate })
+    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

@@ -20,5 +20,5 @@ pub use token_bucket::TokenBucket;
 pub use verbs::Limiter;
 
 pub(crate) use builder::{Kind, Reserving};
-pub(crate) use plain::Plain;
+pub(crate) use plain::{Plain, limiter};
 pub(crate) use verbs::{Decide, Shape, WaitSite, describe, forward_decide};

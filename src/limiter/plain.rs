@@ -82,7 +82,7 @@ macro_rules! limiter {
         impl<C: Clock> $crate::limiter::Limiter for $name<C> {}
 
         impl<C: Clock> $crate::limiter::Decide for $name<C> {
-            super::verbs::forward_decide!(self => self.0);
+            $crate::limiter::forward_decide!(self => self.0);
         }
 
         impl<C: Clock> std::fmt::Debug for $name<C> {

@@ -19,13 +19,13 @@ mod warm_up;
 
 pub(crate) use fixed_window::FixedRule;
 pub(crate) use leaky_bucket::LeakyRule;
-pub(crate) use pack::{Pack, PackedQuota};
+pub(crate) use pack::{Pack, PackedQuota, pack_fields};
 pub(crate) use policy::Policy;
 #[cfg(feature = "macros")]
 pub(crate) use scale::rate_fits;
 pub(crate) use sliding_log::{LogRule, MOST_PERMITS as LARGEST_LOG};
 pub(crate) use sliding_window::SlidingRule;
 pub(crate) use smooth::SmoothRule;
-pub(crate) use state::{HEAD_MAX, Ring, State, Words, swap};
+pub(crate) use state::{HEAD_MAX, NoRing, Ring, State, Words, swap};
 pub(crate) use token_bucket::TokenRule;
-pub(crate) use traits::{Leasing, ONE_PERMIT, Options, Rule};
+pub(crate) use traits::{Gauge, Leasing, ONE_PERMIT, Options, Outcome, Rule};

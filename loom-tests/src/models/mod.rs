@@ -1,6 +1,7 @@
 //! The races, one file for each protocol.
 
 mod combined;
+mod concurrency;
 mod fixed_window;
 mod harness;
 mod keyed;

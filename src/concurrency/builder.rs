@@ -1,0 +1,132 @@
+//! The settings of a concurrency limiter.
+
+use std::fmt;
+use std::hash::Hash;
+use std::marker::PhantomData;
+
+use super::counter::Options;
+use super::keyed::KeyedConcurrencyLimiter;
+use super::limiter::ConcurrencyLimiter;
+use super::word::check_limit;
+use crate::base::{Clock, ConfigError, ensure};
+use crate::clock::DefaultClock;
+
+const DEFAULT_WAITERS: usize = 10_000;
+const DEFAULT_KEYS: usize = 100_000;
+
+/// The settings of a [`ConcurrencyLimiter`].
+#[must_use]
+pub struct ConcurrencyBuilder {
+    max: u64,
+    is_adaptive: bool,
+    max_waiters: usize,
+    clock: Option<Box<dyn Clock>>,
+}
+
+impl ConcurrencyLimiter {
+    /// A fixed limit of `max`.
+    ///
+    /// # Panics
+    /// If `max` is over 2,147,483,647. [`builder`](Self::builder) returns an error instead.
+    #[track_caller]
+    pub fn new(max: u64) -> Self {
+        match Self::builder(max).build() {
+            Ok(limiter) => limiter,
+            Err(error) => panic!("invalid limit: {error}"),
+        }
+    }
+
+    /// Starts a limiter that never has more than `max` in flight, with a choice of options.
+    pub fn builder(max: u64) -> ConcurrencyBuilder {
+        ConcurrencyBuilder { max, is_adaptive: false, max_waiters: DEFAULT_WAITERS, clock: None }
+    }
+}
+
+impl ConcurrencyBuilder {
+    /// Lets the limit find itself, with `max` as its ceiling. The ceiling may be as high as you like.
+    ///
+    /// The limit starts at 32 calls, and moves to where more in flight would only add latency. It learns from
+    /// calls that end, so keep long-lived streams under a fixed limit of their own.
+    ///
+    /// A request that is larger than the present limit, but not than the ceiling, enters once nothing
+    /// else is in flight, and raises the limit to its own size.
+    pub fn adaptive(self) -> Self {
+        Self { is_adaptive: true, ..self }
+    }
+
+    /// Bounds each queue of waiters, of which there is one for each priority or key. The default is 10,000.
+    pub fn max_waiters(self, max_waiters: usize) -> Self {
+        Self { max_waiters, ..self }
+    }
+
+    /// Gives each key of type `K` a fixed limit of its own. For string keys, `K` is `str`.
+    pub fn keyed<K: Hash + ?Sized>(self) -> KeyedConcurrencyBuilder<K> {
+        KeyedConcurrencyBuilder { base: self, max_keys: DEFAULT_KEYS, key: PhantomData }
+    }
+
+    /// Sets the source of time, for timeouts and for an adaptive limit's measurements.
+    pub fn clock(self, clock: impl Clock + 'static) -> Self {
+        Self { clock: Some(Box::new(clock)), ..self }
+    }
+
+    /// Builds the limiter.
+    ///
+    /// # Errors
+    /// If a fixed limit is over 2,147,483,647.
+    pub fn build(self) -> Result<ConcurrencyLimiter, ConfigError> {
+        ConcurrencyLimiter::from_parts(self.max, self.is_adaptive, self.options())
+    }
+
+    fn options(self) -> Options {
+        let clock = self.clock.unwrap_or_else(|| Box::new(DefaultClock::new()));
+        Options { max_waiters: self.max_waiters, clock }
+    }
+}
+
+/// The settings of a [`KeyedConcurrencyLimiter`].
+#[must_use]
+pub struct KeyedConcurrencyBuilder<K: ?Sized> {
+    base: ConcurrencyBuilder,
+    max_keys: usize,
+    key: PhantomData<fn(&K)>,
+}
+
+impl<K: Hash + ?Sized> KeyedConcurrencyBuilder<K> {
+    /// Makes room for this many keys with work in flight at once. Past that, a new key can be refused.
+    ///
+    /// All the memory is taken at `build`, about 30 bytes a key. The default is 100,000 keys.
+    pub fn max_keys(self, max_keys: usize) -> Self {
+        Self { max_keys, ..self }
+    }
+
+    /// Builds the limiter.
+    ///
+    /// # Errors
+    /// If the limit is adaptive or over 2,147,483,647, `max_keys` is zero, or the memory cannot be had.
+    pub fn build(self) -> Result<KeyedConcurrencyLimiter<K>, ConfigError> {
+        ensure!(
+            !self.base.is_adaptive,
+            "a cap for each key cannot be adaptive; use it beside one adaptive limiter for all keys"
+        );
+        check_limit(self.base.max)?;
+        KeyedConcurrencyLimiter::from_parts(self.base.max, self.max_keys, self.base.options())
+    }
+}
+
+impl<K: ?Sized> fmt::Debug for KeyedConcurrencyBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedConcurrencyBuilder")
+            .field("max", &self.base.max)
+            .field("max_keys", &self.max_keys)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ConcurrencyBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConcurrencyBuilder")
+            .field("max", &self.max)
+            .field("is_adaptive", &self.is_adaptive)
+            .finish_non_exhaustive()
+    }
+}

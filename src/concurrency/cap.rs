@@ -1,0 +1,87 @@
+//! The rule that lets the key table count what is in flight.
+//!
+//! **Model.** The head is the weight in flight. Entering is a grant, and leaving is a refund. Time
+//! plays no part.
+//!
+//! **Invariant.** The head is at most the limit. It reads as idle only at zero, and the table evicts only
+//! idle keys, so a key keeps its slot for as long as it has anything in flight.
+
+use crate::base::sync::Backoff;
+use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request};
+use crate::limiter::limiter;
+use crate::rule::{Gauge, NoRing, Options, Outcome, Rule, State, pack_fields};
+
+/// The wait that marks a refusal by the key's own cap. The table's refusals of a key for which it has no
+/// slot say instead when some other key will be idle, which is [`UNTIL_IDLE_NANOS`] or no time at all.
+pub(super) const AT_CAP_NANOS: u64 = UNTIL_IDLE_NANOS + 1;
+const UNTIL_IDLE_NANOS: u64 = 1 << 60;
+
+limiter! {
+    /// The algorithm of a table of caps. Its quota's permits are the cap.
+    Cap(CapRule)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CapRule {
+    limit: u64,
+}
+
+pack_fields!(impl for CapRule { limit });
+
+impl Rule for CapRule {
+    type Ring = NoRing;
+
+    fn new(quota: Quota, _: &Options) -> Result<Self, ConfigError> {
+        Ok(Self { limit: quota.permits() })
+    }
+
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    #[inline(always)]
+    fn decide<S: State>(
+        &self,
+        state: &S,
+        _: &impl Clock,
+        request: Request,
+    ) -> Result<Outcome, S::Stale> {
+        let gauge = |in_flight| Gauge {
+            remaining: self.limit.saturating_sub(in_flight),
+            reset_nanos: if in_flight > 0 { UNTIL_IDLE_NANOS } else { 0 },
+        };
+        let backoff = Backoff::new();
+        loop {
+            let in_flight = state.head()?;
+            if request.n > self.limit.saturating_sub(in_flight) {
+                return Ok((Err(Denied::after(AT_CAP_NANOS)), gauge(in_flight)));
+            }
+            if !request.spends() {
+                return Ok((Ok(Receipt::uncounted(request.n)), gauge(in_flight)));
+            }
+            if state.swap_head(in_flight, in_flight + request.n) {
+                return Ok((Ok(Receipt::new(request.n, 0)), gauge(in_flight + request.n)));
+            }
+            backoff.spin();
+        }
+    }
+
+    fn credit<S: State>(
+        &self,
+        state: &S,
+        _: &impl Clock,
+        _: &Receipt,
+        n: u64,
+    ) -> Result<(), S::Stale> {
+        loop {
+            let in_flight = state.head()?;
+            if state.swap_head(in_flight, in_flight.saturating_sub(n)) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn convert<S: State>(&self, _: &Self, _: &S, head: u64, _: u64) -> Result<u64, S::Stale> {
+        Ok(head)
+    }
+}

@@ -1,0 +1,61 @@
+//! What entrances and guards need of a limiter.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use super::busy::Busy;
+use crate::base::Clock;
+use crate::queue::WaitQueues;
+
+/// How a call ended, as an adaptive limit sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Success,
+    Overloaded,
+    Ignored,
+    /// It was cancelled or failed, for no known reason. It took its time and did no work.
+    Failed,
+}
+
+/// Counts what is in flight. It cannot be named outside the crate.
+pub trait Counter {
+    /// What sets one caller apart from another: its priority, or its key's hash.
+    type Class: Copy + Send + Sync + Unpin;
+
+    /// Adds `n`, or nothing. Zero always passes.
+    fn add(&self, class: Self::Class, n: u64, _: Private) -> Result<(), Busy>;
+
+    /// Takes away `n` that were added, and wakes those who wait for them. `n` is not zero.
+    fn remove(&self, class: Self::Class, n: u64, ending: Ending, _: Private);
+
+    /// The largest weight that could enter.
+    fn largest(&self, _: Private) -> u64;
+
+    fn queue(&self, class: Self::Class, _: Private) -> QueueRef<'_>;
+
+    /// Makes sure that the next guard to leave wakes the fronts of the queues.
+    fn request_wake(&self, _: Private);
+}
+
+/// Where one class of callers waits.
+#[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
+pub struct QueueRef<'a> {
+    pub(super) queues: &'a WaitQueues,
+    pub(super) key: u64,
+    pub(super) options: &'a Options,
+}
+
+/// The settings that every form of the limiter keeps.
+pub(super) struct Options {
+    pub(super) max_waiters: usize,
+    pub(super) clock: Box<dyn Clock>,
+}
+
+// The clock is only ever read, so a panic cannot leave it half changed.
+impl UnwindSafe for Options {}
+impl RefUnwindSafe for Options {}
+
+/// Keeps other crates from calling a [`Counter`]'s methods through a bound that implies the trait.
+#[derive(Debug)]
+pub struct Private(pub(super) ());
+
+pub(super) const PRIVATE: Private = Private(());

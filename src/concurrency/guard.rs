@@ -1,0 +1,64 @@
+//! Work that is in flight.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::counter::{Counter, Ending, PRIVATE};
+
+/// Work in flight under a concurrency limit. Dropping it leaves, and counts as a success.
+///
+/// `P` is a reference to the limiter, or an `Arc` of it for a guard that outlives the borrow. A panic
+/// or a dropped future drops the guard too, so only [`mem::forget`](std::mem::forget) leaks one.
+#[must_use = "dropping the guard leaves at once"]
+pub struct Guard<P: Deref<Target: Counter>> {
+    limiter: P,
+    class: <P::Target as Counter>::Class,
+    weight: u64,
+    ending: Ending,
+}
+
+impl<P: Deref<Target: Counter>> Guard<P> {
+    /// The caller has added `weight` to the limiter.
+    #[inline]
+    pub(super) fn new(limiter: P, class: <P::Target as Counter>::Class, weight: u64) -> Self {
+        Self { limiter, class, weight, ending: Ending::Success }
+    }
+
+    /// How much of the limit it holds.
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    /// Leaves, and says that the work failed from overload, as with a timeout or a 503.
+    ///
+    /// An adaptive limit falls when more than one call in ten ends so. A fixed one takes no notice.
+    pub fn overloaded(mut self) {
+        self.set_ending(Ending::Overloaded);
+    }
+
+    /// Leaves, and keeps the call out of an adaptive limit's measurements. Use it for a call that says
+    /// nothing about the load, such as one that was rejected as malformed.
+    pub fn ignore(mut self) {
+        self.set_ending(Ending::Ignored);
+    }
+
+    /// Chooses what dropping the guard will count as.
+    pub(crate) fn set_ending(&mut self, ending: Ending) {
+        self.ending = ending;
+    }
+}
+
+impl<P: Deref<Target: Counter>> Drop for Guard<P> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.weight > 0 {
+            self.limiter.remove(self.class, self.weight, self.ending, PRIVATE);
+        }
+    }
+}
+
+impl<P: Deref<Target: Counter>> fmt::Debug for Guard<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").field("weight", &self.weight).finish_non_exhaustive()
+    }
+}
