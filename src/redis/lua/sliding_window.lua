@@ -24,10 +24,12 @@ local function sliding_window(key, rule, write)
     used = used - lapsed
     if length == 0 and used > 0 then old_kept_until = unpack('<d', stored, #stored - 15) + old_period end
     if old_period ~= period then
-      local groups = {carry}
-      for position = 1, #slots, 16 do
-        local slot_end, count = unpack('<dd', slots, position)
-        groups[#groups + 1] = pack('<ddd', slot_end < latest and slot_end or latest, count, slot_end + old_period)
+      -- A carry has at most 100 groups, so more slots than that are merged here, which is cheaper.
+      local groups, run = {carry}, 16 * math.ceil(#slots / 1600)
+      for first = 1, #slots, math.max(run, 16) do
+        local row = slots:sub(first, first + run - 1)
+        local slot_end, _, count = unpack('<d', row, #row - 15), after(row, FOREVER)
+        groups[#groups + 1] = pack('<ddd', math.min(slot_end, latest), count, slot_end + old_period)
       end
       carry, slots, used, latest = table.concat(groups), '', 0, 0
     elseif stepped then
