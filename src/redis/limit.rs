@@ -29,6 +29,20 @@ impl Algorithm {
     pub(super) fn is_bucket(self) -> bool {
         matches!(self, Self::TokenBucket | Self::LeakyBucket)
     }
+
+    /// One node's part of `quota`. It is at least one permit, unless the quota has none.
+    pub(super) fn share(self, quota: Quota, nodes: u32) -> Quota {
+        let divide = |count: u64| (count / u64::from(nodes)).max(count.min(1));
+        let (permits, period) = (quota.permits(), quota.period());
+        if quota.is_unlimited() {
+            quota
+        } else if self.is_bucket() && permits % u64::from(nodes) != 0 {
+            // A longer period divides the rate exactly.
+            Quota::new(permits, period.saturating_mul(nodes)).burst(divide(quota.burst_size()))
+        } else {
+            Quota::new(divide(permits), period).burst(divide(quota.burst_size()))
+        }
+    }
 }
 
 impl Limit {

@@ -54,7 +54,10 @@ impl RedisLimiter {
     ///
     /// The quota travels with each call and is not kept, so there can be any number of them. A key
     /// keeps what it has used: one that took 6 under 10 a minute has 94 left under 100 a minute.
-    /// These calls lease nothing, and under [`Outage::Local`] they fail as under [`Outage::Refuse`].
+    ///
+    /// These calls lease nothing. Under [`Outage::Local`] they get a share of the quota passed. A
+    /// log's share has room only for the limit's own quota, so a larger one is then
+    /// [unavailable](Error::Unavailable).
     ///
     /// # Errors
     /// If a quota is outside the [documented range](super#range). Nothing is sent or changed.

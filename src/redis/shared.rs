@@ -149,8 +149,11 @@ impl Shared {
         key: &[u8],
         named: &Named,
     ) -> Result<Option<KeyShares<'_>>, ConfigError> {
-        let local = self.local.as_ref().zip(named.listing.as_ref());
-        local.map(|(local, listing)| local.key(key, listing.place)).transpose()
+        let Some(local) = &self.local else { return Ok(None) };
+        match &named.listing {
+            Some(listing) => local.on_plan(key, listing.place).map(Some),
+            None => Ok(local.on_quotas(key, named.plan.rules.iter().map(|rule| rule.quota))),
+        }
     }
 
     pub(super) fn each_lease_table(&self, visit: impl FnMut(&Leases)) {

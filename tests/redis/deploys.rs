@@ -32,3 +32,27 @@ async fn old_and_new_nodes_share_a_key_and_answer_as_old_nodes_alone() {
         assert!((10..190).contains(&grants), "algorithm {algorithm}: {grants} grants");
     }
 }
+
+/// This release leaves an expiry alone while it would not change.
+#[tokio::test]
+async fn a_key_expires_in_the_millisecond_that_release_0_1_gave_it() {
+    let relay = Relay::start();
+    let mut connection = redis::Client::open(relay.server.url()).unwrap().get_connection().unwrap();
+    let quota = Quota::new(50, ms(10));
+    for (algorithm, tag) in ["tb", "lb", "fw", "sw", "sl"].into_iter().enumerate() {
+        let (mut old, new) =
+            (OldNode::new(&relay, algorithm, quota), limiter(&relay.store, ALL[algorithm](quota)));
+        let (mut rng, mut now) = (fastrand::Rng::with_seed(3), 0);
+        for step in 0..80 {
+            now += rng.u64(..8) * 100;
+            relay.set_micros(now);
+            assert_eq!(wait_micros(&new.try_acquire("new", 1).await), old.take("old", 1));
+            let mut lives = redis::pipe();
+            for key in ["old", "new", "old"] {
+                lives.cmd("PTTL").arg(format!("tidegate:v1:{{api:{key}}}:{tag}0"));
+            }
+            let (before, own, after): (i64, i64, i64) = lives.query(&mut connection).unwrap();
+            assert!(after > 0 && (after..=before).contains(&own), "{tag}, step {step}");
+        }
+    }
+}

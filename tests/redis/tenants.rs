@@ -100,3 +100,21 @@ async fn a_digested_key_never_reaches_redis() {
     api.acquire([7; 16_384], 1).await.unwrap();
     assert!(matches!(api.try_acquire([7; 16_385], 1).await, Err(Error::Invalid(_))));
 }
+
+#[tokio::test]
+async fn an_outage_gives_a_key_a_share_of_its_own_quota() {
+    let mut server = Server::start();
+    let store = store(&server.url());
+    server.kill();
+    for limit in ALL {
+        let builder = RedisLimiter::builder(&store, "api", limit(Quota::per_day(100)));
+        let api = builder.on_outage(Outage::Local { nodes: 4 }).build().unwrap();
+        let ada = api.key("ada").quota(Quota::per_day(40)).unwrap();
+        let (grant, status) = ada.try_acquire_with_status(3).await;
+        assert_eq!(status.unwrap().remaining(), 7, "{api:?}");
+        api.settle("ada", grant.unwrap(), 9).await.unwrap();
+        let (verdict, status) = ada.try_acquire_with_status(2).await;
+        assert!(verdict.is_err_and(|error| error.is_degraded() && error.denied().is_some()));
+        assert_eq!(status.unwrap().remaining(), 1, "{api:?}");
+    }
+}
