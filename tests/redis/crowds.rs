@@ -40,7 +40,7 @@ async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
 }
 
 #[tokio::test]
-async fn a_crowd_that_comes_before_the_connection_is_not_an_outage() {
+async fn a_crowd_that_comes_before_the_connection_and_the_script_is_not_an_outage() {
     a_crowd_is_not_an_outage(10_000, false).await;
 }
 

@@ -16,6 +16,9 @@ pub(super) struct Call {
     pub(super) patience: Duration,
     /// Whether some of its time went in this node's own queue, which is no server's fault.
     pub(super) queued: bool,
+    /// Whether its next command need not queue, because it only repeats one that did. Otherwise a
+    /// lasting crowd would keep a script that the server has lost from ever being sent.
+    pub(super) keeps_turn: bool,
     /// Whether it is sent even while the breaker is open.
     pub(super) is_probe: bool,
 }
@@ -31,7 +34,14 @@ pub(super) enum Expired {
 impl Call {
     pub(super) fn new(limit: Duration) -> Self {
         let (began, patience) = (Instant::now(), patience(limit));
-        Self { began, deadline: began + limit, patience, queued: false, is_probe: false }
+        Self {
+            began,
+            deadline: began + limit,
+            patience,
+            queued: false,
+            keeps_turn: false,
+            is_probe: false,
+        }
     }
 
     pub(super) fn probe(limit: Duration) -> Self {

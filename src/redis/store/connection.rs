@@ -54,7 +54,7 @@ struct Awaited {
 enum Purpose {
     Call {
         caller: oneshot::Sender<Reply>,
-        _place: OwnedSemaphorePermit,
+        _place: Option<OwnedSemaphorePermit>,
     },
     /// Admits the call behind it to a slot that is on its way to this server.
     Asking,
@@ -122,7 +122,7 @@ impl Connection {
         &self,
         command: &Cmd,
         asking: bool,
-        place: OwnedSemaphorePermit,
+        place: Option<OwnedSemaphorePermit>,
     ) -> (oneshot::Receiver<Reply>, Duration) {
         let (caller, reply) = oneshot::channel();
         let mut pipeline = self.pipeline();

@@ -80,12 +80,16 @@ impl Node {
             if call.is_over() {
                 return Err(self.blame(call, Expired::Waited));
             }
+            let keeps_turn = std::mem::take(&mut call.keeps_turn);
             let place = match connection.places.clone().try_acquire_owned() {
-                Ok(place) => Some(place),
-                Err(TryAcquireError::Closed) => None,
-                Err(TryAcquireError::NoPermits) => Box::pin(self.queue(&connection, call)).await?,
+                Err(TryAcquireError::NoPermits) if !keeps_turn => {
+                    Box::pin(self.queue(&connection, call)).await?
+                }
+                place => place.ok(),
             };
-            let Some(place) = place else { continue };
+            if place.is_none() && !keeps_turn {
+                continue;
+            }
             let (reply, sent) = connection.submit(command, asking, place);
             match call.wait(reply, (&self.server.stopwatch, &self.keeper), sent).await {
                 Ok(Ok(Reply::Value(value, answered))) => {

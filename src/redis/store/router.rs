@@ -82,7 +82,7 @@ impl Router {
                         None => self.owner(slot, call).await?,
                     };
                 }
-                ("NOSCRIPT", _) if !with_text => with_text = true,
+                ("NOSCRIPT", _) if !with_text => (with_text, call.keeps_turn) = (true, true),
                 ("TRYAGAIN", _) => pause = true,
                 (code, _) => {
                     // Over RESP2, a server does not say at first that it belongs to a cluster.
