@@ -7,7 +7,7 @@ use super::unpoisoned;
 use crate::base::ensure;
 use crate::{
     Adjustable, Builder, ConfigError, FixedWindow, Keyed, LeakyBucket, Limiter, Quota, SlidingLog,
-    SlidingWindow, TokenBucket,
+    SlidingWindow, TokenBucket, WhenFull,
 };
 
 /// What a [`RedisLimiter`](super::RedisLimiter) decides while Redis gives no answer.
@@ -140,7 +140,7 @@ impl LocalShare {
         builder: Builder<T>,
         max_keys: Option<usize>,
     ) -> Result<Box<dyn Table>, ConfigError> {
-        let mut builder = builder.adjustable().keyed::<[u8]>();
+        let mut builder = builder.adjustable().keyed::<[u8]>().when_full(WhenFull::Evict);
         if let Some(max_keys) = max_keys {
             builder = builder.max_keys(max_keys);
         }

@@ -24,6 +24,7 @@ async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
     let admitting = limiter(&server, 300, HOURLY, Outage::Admit);
     if is_connected {
         eventually("a first answer", async || admitting.status("k").await.is_ok()).await;
+        server.run("SCRIPT FLUSH");
     }
     let call = |limiter: RedisLimiter| async move { limiter.try_acquire("k", 1).await };
     let calls: Vec<_> = (0..callers).map(|_| tokio::spawn(call(admitting.clone()))).collect();
@@ -40,12 +41,12 @@ async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
 }
 
 #[tokio::test]
-async fn a_crowd_that_comes_before_the_connection_and_the_script_is_not_an_outage() {
+async fn a_crowd_that_comes_before_the_connection_is_not_an_outage() {
     a_crowd_is_not_an_outage(10_000, false).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_crowd_on_several_threads_is_not_an_outage() {
+async fn a_crowd_that_meets_a_flushed_script_on_several_threads_is_not_an_outage() {
     a_crowd_is_not_an_outage(30_000, true).await;
 }
 
@@ -133,4 +134,31 @@ async fn a_sleeping_waiter_outlasts_an_outage_and_is_served_by_redis() {
         assert!(!waiter.await.unwrap().unwrap().is_degraded());
     };
     join_all([Outage::Refuse, Outage::Admit, Outage::Local { nodes: 1 }].map(wait)).await;
+}
+
+#[tokio::test]
+async fn a_full_local_share_passes_new_keys_and_still_holds_a_hog() {
+    let mut server = Server::start();
+    server.kill();
+    for limit in crate::scripts::ALL {
+        let store = Store::builder(&server.url()).deadline(ms(5_000)).local_max_keys(64);
+        let limit = limit(Quota::per_day(20));
+        let builder = RedisLimiter::builder(&store.build().unwrap(), "api", limit);
+        let local = builder.on_outage(Outage::Local { nodes: 4 }).build().unwrap();
+        let mut hogged = 0;
+        for key in 0..1_000 {
+            hogged += usize::from(local.try_acquire("hog", 1).await.is_ok());
+            hogged += usize::from(local.try_acquire("hog", 1).await.is_ok());
+            assert!(local.try_acquire(key.to_string(), 1).await.unwrap().is_degraded());
+        }
+        assert!((1..=5).contains(&hogged), "{limit:?}: {hogged}");
+        // The table is as small as was asked, so most early keys have been forgotten.
+        let mut forgotten = 0;
+        for key in 0..100 {
+            let (verdict, status) = local.try_acquire_with_status(key.to_string(), 1).await;
+            let fresh = status.is_some_and(|status| status.remaining() + 1 == status.limit());
+            forgotten += usize::from(verdict.is_ok() && fresh);
+        }
+        assert!(forgotten > 50, "{limit:?}: {forgotten}");
+    }
 }
