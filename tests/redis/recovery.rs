@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -236,4 +237,15 @@ fn bad_certificates_and_options_are_refused_at_build() {
     assert!(error(Store::builder("rediss://localhost/#insecure")).contains("root_certificates"));
     assert!(error(Store::builder("localhost?protocol=4")).contains("protocol"));
     assert!(error(Store::builder("localhost").local_max_keys(0)).contains("zero"));
+}
+
+#[tokio::test]
+async fn a_store_and_its_check_can_cross_threads_and_panics() {
+    fn crosses<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>(value: T) -> T {
+        value
+    }
+    let server = Server::start();
+    let builder = crosses(Store::builder(&server.url()).deadline(ms(5_000)));
+    let store = crosses(builder.build().unwrap());
+    tokio::spawn(async move { store.check().await }).await.unwrap().unwrap();
 }

@@ -110,7 +110,10 @@ async fn greet(
         Value::ServerError(error) if error.code() == "NOPERM" => {}
         Value::ServerError(error) => {
             let cause = describe(error);
-            let lacks_resp3 = cause.contains("unknown command") || error.code() == "NOPROTO";
+            // A server that asks for the password it was just given has not understood `HELLO`.
+            let lacks_resp3 = cause.contains("unknown command")
+                || error.code() == "NOPROTO"
+                || error.code() == "NOAUTH" && login.is_some();
             let advice = "for a proxy that lacks RESP3, end the URL with ?protocol=resp2: ";
             let advice = if lacks_resp3 && !is_resp2 { advice } else { "" };
             return Err(io::Error::other(format!("{advice}{cause}")));
