@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::{Denied, Status};
+use crate::concurrency::Busy;
 
 /// How a request fared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,10 @@ pub enum Outcome {
     Misconfigured,
     /// Redis gave no answer, and its outage policy is to refuse: 503, or `UNAVAILABLE`.
     Unavailable,
+    /// The server had too much in flight: 503, or `UNAVAILABLE`.
+    Shed(Busy),
+    /// Its own key had too much in flight: 429, or `RESOURCE_EXHAUSTED`.
+    Capped(Busy),
 }
 
 impl Outcome {
@@ -35,6 +40,8 @@ impl Outcome {
             Self::MissingKey => "missing_key",
             Self::Misconfigured => "misconfigured",
             Self::Unavailable => "unavailable",
+            Self::Shed(_) => "shed",
+            Self::Capped(_) => "capped",
         }
     }
 }

@@ -7,11 +7,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Version};
 use super::decision::Outcome;
 use super::report::wait_in;
 use crate::base::Denied;
+use crate::concurrency::Busy;
 
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 const INVALID_ARGUMENT: &str = "3";
+const DEADLINE_EXCEEDED: &str = "4";
 const RESOURCE_EXHAUSTED: &str = "8";
 const INTERNAL: &str = "13";
 const UNAVAILABLE: &str = "14";
@@ -46,13 +48,17 @@ pub(super) fn refusal(
     let mut response = Response::new(String::new());
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, content_type);
+    if let Outcome::Shed(Busy::TooLarge) | Outcome::Capped(Busy::TooLarge) = outcome {
+        headers.insert(PUSHBACK, pushback_millis(Denied::NEVER).into());
+    }
     let code = match outcome {
         Outcome::Refused(denied) => {
             headers.insert(PUSHBACK, pushback_millis(denied).into());
             RESOURCE_EXHAUSTED
         }
         Outcome::MissingKey => INVALID_ARGUMENT,
-        Outcome::Unavailable => UNAVAILABLE,
+        Outcome::Capped(_) => RESOURCE_EXHAUSTED,
+        Outcome::Unavailable | Outcome::Shed(_) => UNAVAILABLE,
         _ => INTERNAL,
     };
     headers.insert(STATUS, HeaderValue::from_static(code));
@@ -66,6 +72,12 @@ pub(super) fn is_resource_exhausted(response: &HeaderMap) -> bool {
     // Among a response's few headers, comparing is cheaper than hashing the name.
     response.keys().any(|name| name.as_str() == "grpc-status")
         && response.get(STATUS).is_some_and(|code| code == RESOURCE_EXHAUSTED)
+}
+
+/// Whether a response is gRPC's form of a 5xx or a 429.
+pub(super) fn is_server_failure(response: &HeaderMap) -> bool {
+    let failures = [DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL, UNAVAILABLE];
+    response.get(STATUS).is_some_and(|code| failures.iter().any(|failure| code == failure))
 }
 
 /// A negative pushback tells the client not to retry.

@@ -3,6 +3,7 @@
 mod body;
 mod charge;
 mod client_ip;
+mod concurrency;
 mod decision;
 mod dialect;
 mod digest;
@@ -30,6 +31,7 @@ mod usage;
 
 pub use body::ResponseBody;
 pub use client_ip::ClientIp;
+pub use concurrency::{Concurrency, ConcurrencyFuture, ConcurrencyLayer};
 pub use decision::{Decision, Outcome};
 pub use dialect::Dialect;
 pub use future::ResponseFuture;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 
@@ -13,6 +13,7 @@ use super::decision::{Decision, Outcome};
 use super::grpc;
 use super::headers::write_retry_after;
 use crate::base::Denied;
+use crate::concurrency::Busy;
 
 /// Marks a layer's refusal, so that the layers around it give back what they took.
 #[derive(Clone, Copy)]
@@ -103,6 +104,7 @@ impl<B> fmt::Debug for CustomRefusal<B> {
 pub(super) fn usual(request: &Parts, decision: &Decision<'_>, speaks_grpc: bool) -> Usual {
     let message = match decision.outcome {
         Outcome::Refused(denied) => denied.to_string(),
+        Outcome::Shed(busy) | Outcome::Capped(busy) => busy.to_string(),
         _ => decision.cause.map_or("", |cause| cause.for_client).to_owned(),
     };
     Usual(match grpc::content_type(request).filter(|_| speaks_grpc) {
@@ -120,14 +122,19 @@ fn plain(outcome: Outcome, message: String) -> Response<String> {
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if let Outcome::Refused(denied) = outcome {
         write_retry_after(headers, denied);
+    } else if let Outcome::Shed(busy) | Outcome::Capped(busy) = outcome
+        && busy != Busy::TooLarge
+    {
+        // Nobody knows when the work in flight will end, so this is the shortest wait that can be said.
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     } else {
         // The only explanation there is, where the body cannot hold text.
         headers.insert("ratelimit-error", percent_encoded(&message));
     }
     *response.status_mut() = match outcome {
-        Outcome::Refused(_) => StatusCode::TOO_MANY_REQUESTS,
+        Outcome::Refused(_) | Outcome::Capped(_) => StatusCode::TOO_MANY_REQUESTS,
         Outcome::MissingKey => StatusCode::BAD_REQUEST,
-        Outcome::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Outcome::Unavailable | Outcome::Shed(_) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
     response.map(|_| message + "\n")

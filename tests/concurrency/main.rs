@@ -3,6 +3,8 @@
 mod adaptive;
 mod fixed;
 mod keyed;
+#[cfg(feature = "axum")]
+mod layer;
 mod scenarios;
 mod server;
 mod waiting;
