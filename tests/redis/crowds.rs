@@ -27,16 +27,19 @@ async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
         server.run("SCRIPT FLUSH");
     }
     let call = |limiter: RedisLimiter| async move { limiter.try_acquire("k", 1).await };
+    let start = Instant::now();
     let calls: Vec<_> = (0..callers).map(|_| tokio::spawn(call(admitting.clone()))).collect();
     let mut granted = 0;
     for call in calls {
         match call.await.unwrap() {
+            Ok(grant) if grant.is_degraded() => panic!("a call was admitted uncounted"),
             Ok(_) => granted += 1,
             Err(error) if error.denied().is_some() => {}
             Err(error) => assert!(error.to_string().contains("overloaded"), "{error}"),
         }
     }
-    assert!((1..=100).contains(&granted), "{granted}");
+    // The bucket earns a permit every 36 seconds, which a loaded machine can take.
+    assert!((1..=100 + start.elapsed().as_secs() / 36).contains(&granted), "{granted}");
     assert!(!admitting.try_acquire("calm", 1).await.unwrap().is_degraded());
 }
 

@@ -42,6 +42,8 @@ struct Pipeline {
     overdue: usize,
     /// The stopwatch's reading.
     now: Duration,
+    /// The first tick at which the server owed a reply, if it has sent none since.
+    silent_since: Option<Instant>,
     health: Health,
     is_closed: bool,
 }
@@ -65,7 +67,8 @@ enum Purpose {
 pub(super) struct Health {
     /// How many commands in a row the server has not answered in time.
     pub(super) misses: usize,
-    /// How long it has owed a reply and sent none, by the stopwatch.
+    /// How long it has owed a reply and sent none, as of the last tick. This is real time, so
+    /// that a busy node does not take longer to replace a lost connection.
     pub(super) silence: Duration,
     /// When it last sent anything.
     pub(super) heard: Instant,
@@ -102,6 +105,7 @@ impl Connection {
                 unsent: 0,
                 overdue: 0,
                 now,
+                silent_since: None,
                 health,
                 is_closed: false,
             }),
@@ -150,9 +154,10 @@ impl Connection {
     /// Moves on to the stopwatch's next reading, and counts the commands that have become overdue.
     pub(super) fn review(&self, now: Duration, patience: Duration) {
         let pipeline = &mut *self.pipeline();
-        let tick = now - mem::replace(&mut pipeline.now, now);
+        pipeline.now = now;
         if pipeline.health.owes_reply {
-            pipeline.health.silence += tick;
+            pipeline.health.silence =
+                pipeline.silent_since.get_or_insert_with(Instant::now).elapsed();
         }
         let overdue = pipeline.awaited.partition_point(|command| command.since + patience <= now);
         pipeline.health.misses += overdue - mem::replace(&mut pipeline.overdue, overdue);
@@ -248,6 +253,7 @@ impl Pipeline {
         }
         let answered = self.awaited.pop_front();
         (self.health.heard, self.health.silence) = (Instant::now(), Duration::ZERO);
+        self.silent_since = None;
         self.health.owes_reply = !self.awaited.is_empty();
         answered
     }

@@ -224,8 +224,8 @@ impl Keeper {
             let CloseOnDrop(connection, server) = &guard;
             let drained = async {
                 usage.closed().await;
-                let replaced = Instant::now();
-                while connection.health().owes_reply && replaced.elapsed() < server.deadline {
+                let end = server.stopwatch.read() + server.deadline;
+                while connection.health().owes_reply && server.stopwatch.read() < end {
                     sleep(server.stopwatch.tick).await;
                 }
             };

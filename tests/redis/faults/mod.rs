@@ -100,7 +100,7 @@ impl Run {
     fn round(&mut self, fault: Fault) {
         let (began, before) = (Instant::now(), self.layout.clone());
         self.inject(fault);
-        let recovery = self.await_grants(&format!("{fault:?}"));
+        let (recovery, lag) = self.await_grants(&format!("{fault:?}"));
         self.layout = self.deployment.repair();
         sleep(ms(self.rng.u64(100..300)));
 
@@ -127,8 +127,8 @@ impl Run {
 
         let failed = calls.iter().filter(|call| call.began >= began && !call.is_answered).count();
         println!(
-            "{:?} {fault:?}: {:.1?} in all, {failed} calls failed, resumed {recovery:.0?} after \
-             health, longest call {:.0?} without lag",
+            "{:?} {fault:?}: {:.1?} in all, {failed} calls failed, resumed {recovery:.2?} after \
+             health with a lag of {lag:.2?}, longest call {:.0?} without lag",
             self.deployment.kind,
             began.elapsed(),
             overrun(longest),
@@ -184,12 +184,19 @@ impl Run {
         }
     }
 
-    /// Waits until the servers are healthy, and returns how much longer the last key took.
-    fn await_grants(&self, after: &str) -> Duration {
+    /// Waits until the servers are healthy, and returns how much longer the last key took and for
+    /// how long the callers were kept from running meanwhile.
+    fn await_grants(&self, after: &str) -> (Duration, Duration) {
         let lag = || self.load.record.lock().unwrap().lag();
         let (mut layout, mut healthy, mut lag_then) =
             (self.deployment.await_health(), Instant::now(), lag());
         loop {
+            // A loaded machine can make the servers lose their health again.
+            if self.deployment.layout().as_ref() != Some(&layout) {
+                (layout, healthy, lag_then) =
+                    (self.deployment.await_health(), Instant::now(), lag());
+                continue;
+            }
             let (waited, held_up) = (healthy.elapsed(), lag().saturating_sub(lag_then));
             let first_grant = |key| {
                 let record = self.load.record.lock().unwrap();
@@ -197,13 +204,9 @@ impl Run {
                 calls.find(|call| call.key == key && call.is_granted).map(|call| call.ended)
             };
             if let Some(grants) = (0..KEYS).map(first_grant).collect::<Option<Vec<_>>>() {
-                return *grants.iter().max().unwrap() - healthy;
-            }
-            // A loaded machine can make the servers lose their health again.
-            if self.deployment.layout().as_ref() != Some(&layout) {
-                (layout, healthy, lag_then) =
-                    (self.deployment.await_health(), Instant::now(), lag());
-                continue;
+                let recovery = *grants.iter().max().unwrap() - healthy;
+                assert!(recovery <= RECOVERY + held_up, "after {after}, grants took {recovery:?}");
+                return (recovery, held_up);
             }
             assert!(
                 waited <= RECOVERY + held_up,
