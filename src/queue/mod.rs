@@ -11,7 +11,7 @@
 //! let ticket = queues.try_join(key, n, max_waiters).ok_or(Full)?;
 //! loop {
 //!     // The waker is stored before the attempt, so a `wake` just after the attempt is not lost.
-//!     if ticket.is_front(&waker) && let Ok(grant) = try_to_take(n) {
+//!     if ticket.register(&waker, now_nanos).is_front && let Ok(grant) = try_to_take(n) {
 //!         return Ok(grant);  // Dropping the ticket leaves the queue, and wakes the next waiter.
 //!     }
 //!     sleep_until_woken();   // To time out or cancel, drop the ticket.
@@ -34,9 +34,10 @@
 //! # Futures that are no longer polled
 //!
 //! A future can be kept and never polled again, as a stream's read is after a timeout. At the front it
-//! would block the queue for ever. A waiter that has a clock can guard against that: it calls
-//! [`Ticket::register`] in place of `is_front`, and then says with [`Ticket::expect_poll_within`] when its
-//! timer fires. A front that is [`GRACE_NANOS`] late for its timer or for a wake-up is *skipped*: it
+//! would block the queue for ever. To guard against that, after each [`Ticket::register`] a future says
+//! with [`Ticket::expect_poll_within`] when its timer fires.
+//!
+//! A front that is [`GRACE_NANOS`] late for its timer or for a wake-up is *skipped*: it
 //! is taken out of the queue, and has its old place back when it is next polled. The second waiter
 //! sets its own timer to notice this, and so does the skipping. Any other waiter does it too whenever
 //! it looks at the queue.
@@ -56,7 +57,6 @@ mod unpark;
 
 pub(crate) use fifo::{Claim, GRACE_NANOS, Lateness, Standing};
 pub(crate) use queues::WaitQueues;
-#[allow(unused_imports, reason = "for limiters that wait without a clock")]
 pub(crate) use table::UNKEYED;
 pub(crate) use ticket::Ticket;
 pub(crate) use unpark::thread_waker;

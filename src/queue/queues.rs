@@ -22,7 +22,6 @@ const _: () = assert!(size_of::<WaitQueues>() <= 16);
 
 impl WaitQueues {
     /// Joins the back of the key's queue, unless it already holds `max_waiters`.
-    #[allow(dead_code, reason = "for limiters that wait without a clock")]
     pub(crate) fn try_join(&self, key: u64, n: u64, max_waiters: usize) -> Option<Ticket> {
         let claim = Claim::new(n);
         // If the queue is full, dropping this removes a queue that was made only to be looked at.
@@ -59,7 +58,6 @@ impl WaitQueues {
     }
 
     /// How many wait for `key`.
-    #[allow(dead_code, reason = "for limiters that wait without a clock")]
     pub(crate) fn len(&self, key: u64) -> usize {
         let len = |table: &Table| table.with_existing(key, 0, |queue, _| queue.len());
         self.table_with(key).and_then(len).unwrap_or(0)

@@ -37,20 +37,10 @@ impl Ticket {
         }
     }
 
-    /// Stores `waker`, and says whether it is the holder's turn. For a waiter without a clock.
-    #[allow(dead_code, reason = "for limiters that wait without a clock")]
-    pub(crate) fn is_front(&self, waker: &Waker) -> bool {
-        self.stand(waker).is_front
-    }
-
     /// Stores `waker`, skips fronts that are overdue, and says where the holder stands. A holder that
     /// is not in the queue, being new or skipped, takes its place there.
     pub(crate) fn register(&mut self, waker: &Waker, now_nanos: u64) -> Standing {
         self.now_nanos = now_nanos;
-        self.stand(waker)
-    }
-
-    fn stand(&self, waker: &Waker) -> Standing {
         let (waker, number) = (waker.clone(), self.claim.number);
         // Dropping a waker can drop its task, and with it another ticket, so it outlives the lock.
         let (standing, _old_waker) = self.table.with_new(self.key, |queue, to_wake| {

@@ -48,7 +48,9 @@ impl Semaphore {
         let task = &self.tasks[task];
         *task.is_woken.lock().unwrap() = false;
         let mut slot = task.ticket.lock().unwrap();
-        slot.take_if(|(ticket, key)| ticket.is_front(&task.clone().into()) && self.take(*key));
+        slot.take_if(|(ticket, key)| {
+            ticket.register(&task.clone().into(), 0).is_front && self.take(*key)
+        });
     }
 
     fn take(&self, key: usize) -> bool {
