@@ -1,94 +1,49 @@
-//! A client that paces its requests, and backs off when the server says so.
+//! A client that keeps to a server's limit without being told it.
 //!
-//! It starts a server on loopback that takes 10 requests a second. Four workers share one pacer, which
-//! is set too fast. A 429 pauses all of them for its `Retry-After`, and slows the pace.
+//! It starts a server on loopback that takes 10 requests a second, and hands 32 jobs at once to a client
+//! that is set ten times too fast. The server's headers slow it down, and no job is refused.
 //!
 //! ```text
-//! cargo run --example paced_client
+//! cargo run --example paced_client --features axum,client
 //! ```
 
-use std::error::Error;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::net::SocketAddr;
+use std::time::Instant;
 
-use axum::http::{StatusCode, header::RETRY_AFTER};
-use axum::response::IntoResponse;
-use axum::{Router, routing::get};
-use tidegate::{Adjustable, LeakyBucket, Limiter, Quota, SlidingLog, Wait};
+use axum::{BoxError, Router, body::Body, routing::get};
+use futures_util::future::try_join_all;
+use http::Request;
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use tidegate::http::{RateLimitLayer, client::PaceLayer};
+use tidegate::{Quota, TokenBucket};
 use tokio::net::TcpListener;
+use tower::{ServiceBuilder, ServiceExt};
 
-type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
-
-const WORKERS: usize = 4;
 const JOBS: usize = 32;
 
-/// Sends one job, as often as it takes.
-fn send(
-    job: usize,
-    server: SocketAddr,
-    pacer: &Adjustable<LeakyBucket>,
-    start: Instant,
-) -> Outcome {
-    loop {
-        pacer.acquire(1)?;
-        let pace = pacer.status().quota().permits();
-        let refusal = request(server)?;
-        let seconds = start.elapsed().as_secs_f64();
-        let Some(retry_after) = refusal else {
-            println!("{seconds:5.2} s  job {job:2}  200");
-            return Ok(());
-        };
-        // From the pace that this request went at, so that two refusals at once slow it only once.
-        let slower = Quota::per_second((pace * 2 / 5).max(1));
-        pacer.pause_for(retry_after);
-        pacer.set_quota(slower)?;
-        println!("{seconds:5.2} s  job {job:2}  429, pausing for {retry_after:?}, then {slower}");
-    }
-}
-
-/// Makes a request, and gives its `Retry-After` if it was refused.
-fn request(server: SocketAddr) -> Outcome<Option<Duration>> {
-    let (mut socket, mut response) = (TcpStream::connect(server)?, String::new());
-    socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-    socket.read_to_string(&mut response)?;
-    let retry_after = response.lines().find_map(|line| line.strip_prefix("retry-after: "));
-    match (response.split(' ').nth(1), retry_after) {
-        (Some("200"), _) => Ok(None),
-        (Some("429"), Some(seconds)) => Ok(Some(Duration::from_secs(seconds.parse()?))),
-        _ => Err(format!("unexpected response: {response:?}").into()),
-    }
-}
-
-async fn start_server() -> io::Result<SocketAddr> {
-    let limiter = Arc::new(SlidingLog::new(Quota::per_second(10)));
-    let answer = move || async move {
-        let Err(denied) = limiter.try_acquire(1) else { return StatusCode::OK.into_response() };
-        let seconds = denied.retry_after().unwrap_or_default().as_secs_f64().ceil();
-        (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds.to_string())]).into_response()
-    };
+async fn start_server() -> Result<SocketAddr, BoxError> {
+    let limit = RateLimitLayer::new(TokenBucket::new(Quota::per_second(10)));
+    let app = Router::new().route("/", get(async || "done")).layer(limit);
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, Router::new().route("/", get(answer))).into_future());
+    tokio::spawn(axum::serve(listener, app).into_future());
     Ok(address)
 }
 
-fn main() -> Outcome {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let server = runtime.block_on(start_server())?;
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let url = &format!("http://{}/", start_server().await?);
+    let client = &ServiceBuilder::new()
+        .layer(PaceLayer::new(Quota::per_second(100), 4)?)
+        .service(Client::builder(TokioExecutor::new()).build_http());
 
-    let pacer = &LeakyBucket::builder(Quota::per_second(20)).adjustable().build()?;
     let start = Instant::now();
-    thread::scope(|scope| {
-        let work = |worker| {
-            let mut jobs = (worker..JOBS).step_by(WORKERS);
-            scope.spawn(move || jobs.try_for_each(|job| send(job, server, pacer, start)))
-        };
-        let workers: Vec<_> = (0..WORKERS).map(work).collect();
-        workers.into_iter().try_for_each(|worker| worker.join().unwrap())
-    })?;
+    try_join_all((0..JOBS).map(async |job| {
+        let response = client.clone().oneshot(Request::get(url).body(Body::empty())?).await?;
+        println!("{:5.2} s  job {job:2}  {}", start.elapsed().as_secs_f64(), response.status());
+        Ok::<_, BoxError>(())
+    }))
+    .await?;
     println!("{JOBS} jobs done in {:.2?}", start.elapsed());
     Ok(())
 }

@@ -35,6 +35,7 @@
 //! | `redis` | the `redis` module: limits that a fleet shares |
 //! | `tower` | the `http` module: a tower layer |
 //! | `axum`, `tonic` | `tower`, with that server's peer addresses and error types |
+//! | `client` | `tower`, and the `http::client` module: a layer that paces outbound calls |
 //! | `macros` | the `#[rate_limit]` attribute |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, clippy::undocumented_unsafe_blocks)]

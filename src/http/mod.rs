@@ -2,6 +2,8 @@
 
 mod body;
 mod charge;
+#[cfg(feature = "client")]
+pub mod client;
 mod client_ip;
 mod concurrency;
 mod decision;

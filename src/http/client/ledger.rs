@@ -1,0 +1,105 @@
+//! A host's requests, set against all that it has said about its limits.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::headers::Answer;
+use super::limit::{Limit, Mark, Moment, Traffic};
+
+/// The most limits that are followed for one host.
+const MAX_LIMITS: usize = 16;
+/// How long a host's first request goes alone, so that the others can know its limits.
+const FIRST_ANSWER: Duration = Duration::from_secs(1);
+
+pub(super) struct Ledger {
+    traffic: Traffic,
+    /// When requests stop waiting for the first answer. It is `None` before the first is sent.
+    first_answer_due: Option<Instant>,
+    limits: Vec<Limit>,
+}
+
+/// The record of a request in flight.
+pub(super) struct Sent {
+    moment: Moment,
+    marks: Vec<Mark>,
+}
+
+impl Ledger {
+    pub(super) fn new(now: Instant) -> Self {
+        let traffic = Traffic { waiting: 0, in_flight: 0, ended: 0, last_sent: now };
+        Self { traffic, first_answer_due: None, limits: Vec::new() }
+    }
+
+    /// Counts a request as waiting, until it is [sent](Self::send) or [leaves](Self::leave).
+    pub(super) fn join(&mut self) {
+        self.traffic.waiting += 1;
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.traffic.waiting -= 1;
+    }
+
+    /// Until when the next request has to wait, unless another ends first.
+    pub(super) fn closed_until(&self, now: Instant) -> Option<Instant> {
+        let first_answer = self.first_answer_due.filter(|_| self.traffic.ended == 0);
+        let limits = self.limits.iter().filter_map(|limit| limit.opens_at(self.traffic));
+        limits.chain(first_answer).max().filter(|&until| until > now)
+    }
+
+    /// When the last window that the host has named ends.
+    pub(super) fn expires(&self) -> Option<Instant> {
+        self.limits.iter().filter_map(Limit::expires).max()
+    }
+
+    /// Counts a waiting request as in flight, if it may go.
+    pub(super) fn send(&mut self, now: Instant) -> Option<Sent> {
+        if self.closed_until(now).is_some() {
+            return None;
+        }
+        let marks = self.limits.iter().map(|limit| limit.mark(self.traffic)).collect();
+        self.first_answer_due.get_or_insert(now + FIRST_ANSWER);
+        self.traffic.waiting -= 1;
+        self.traffic.in_flight += 1;
+        self.traffic.last_sent = now;
+        Some(Sent { moment: Moment { at: now, ended: self.traffic.ended }, marks })
+    }
+
+    /// Ends a request. One that failed or was dropped has an empty answer.
+    pub(super) fn end(&mut self, sent: &Sent, answer: &mut Answer, now: Instant) {
+        self.traffic.in_flight -= 1;
+        self.traffic.ended += 1;
+        let arrived = Moment { at: now, ended: self.traffic.ended };
+
+        // Of reports with one name the tightest counts, and of too many names the tightest do.
+        answer.reports.sort_by_key(|report| (report.remaining, Reverse(report.window)));
+        let mut named = Vec::new();
+        for report in &answer.reports {
+            if named.len() == MAX_LIMITS || named.contains(&report.name) {
+                continue;
+            }
+            named.push(report.name);
+            let known = self.limits.iter().position(|limit| limit.name == report.name);
+            let index = known.unwrap_or_else(|| {
+                self.limits.push(Limit::new(report.name, arrived.ended - 1));
+                self.limits.len() - 1
+            });
+            let mark = sent.marks.iter().find(|mark| mark.name == report.name).copied();
+            self.limits[index].record(report, sent.moment, mark, arrived);
+        }
+
+        if answer.is_served {
+            self.limits.iter_mut().for_each(|limit| limit.lapse(sent.moment));
+            self.limits.retain(|limit| limit.expires().is_some());
+        }
+        if self.limits.len() > MAX_LIMITS {
+            let traffic = self.traffic;
+            self.limits.sort_by_key(|limit| {
+                let expires = limit.expires();
+                (expires <= Some(now), limit.left(traffic), Reverse(expires))
+            });
+            self.limits.truncate(MAX_LIMITS);
+        }
+    }
+}
