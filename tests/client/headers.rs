@@ -168,8 +168,9 @@ async fn a_buckets_last_permit_is_held_back_only_briefly() {
     for (interval, jobs, held) in [(1, 1, 1), (12, 1, 0), (12, 2, 12), (61, 2, 0)] {
         let (left, policy) = (format!("api;a=1;w={interval}"), format!("api;q=1;w={interval}"));
         let headers = [("ratelimit", &*left), ("ratelimit-policy", &*policy)];
-        let mock = Mock::told(unlimited(8), 200, &headers).await;
-        mock.start(jobs).await;
+        let mock = Mock::new(unlimited(8));
+        mock.start(1 + jobs).await;
+        mock.answer(0, 200, &headers).await;
         pass(20_000).await;
         assert_eq!(mock.times()[1] / 1_000, held, "{jobs} jobs, a permit each {interval} s");
     }

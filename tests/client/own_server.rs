@@ -32,9 +32,9 @@ fn trip(job: u64, longest: u64) -> (u64, u64) {
     (random.u64(1..=longest), random.u64(1..=longest))
 }
 
-async fn run_jobs(work: impl AsyncFn(u64)) -> Duration {
+async fn run_jobs<F: Future<Output = ()>>(work: impl Fn(u64) -> F) -> Duration {
     let (start, next) = (Instant::now(), Cell::new(0));
-    join_all((0..8).map(async |_| {
+    join_all((0..8).map(|_| async {
         while next.get() < 200 {
             work(next.replace(next.get() + 1)).await;
         }
@@ -45,7 +45,8 @@ async fn run_jobs(work: impl AsyncFn(u64)) -> Duration {
 
 /// The time that a client would take if each request reached the server just as its permit did.
 async fn least_time(limiter: Arc<dyn Limiter>, longest: u64) -> Duration {
-    run_jobs(async |job| {
+    let limiter = &limiter;
+    run_jobs(|job| async move {
         let (there, back) = trip(job, longest);
         pass(there).await;
         while let Err(denied) = limiter.try_acquire(1) {
@@ -58,7 +59,7 @@ async fn least_time(limiter: Arc<dyn Limiter>, longest: u64) -> Duration {
 
 /// The time that the layer takes. No request may be refused, not even before the first response.
 async fn paced_time(limiter: Arc<dyn Limiter>, dialect: Dialect, longest: u64) -> Duration {
-    let handler = service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
+    let handler = service_fn(|_| async { Ok::<_, Infallible>(Response::new(String::new())) });
     let server = RateLimitLayer::new(limiter).dialect(dialect).layer(handler);
     let client = unlimited(8).layer(service_fn(move |request: Request<u64>| {
         let (server, (there, back)) = (server.clone(), trip(*request.body(), longest));
@@ -69,7 +70,8 @@ async fn paced_time(limiter: Arc<dyn Limiter>, dialect: Dialect, longest: u64) -
             response
         }
     }));
-    run_jobs(async |job| {
+    let client = &client;
+    run_jobs(|job| async move {
         let response = client.clone().oneshot(Request::get(URL).body(job).unwrap()).await.unwrap();
         assert_eq!(response.status(), 200, "job {job}, {dialect:?}");
     })
