@@ -11,6 +11,7 @@ mod floods;
 mod keyed;
 mod permits;
 mod plans;
+mod sequences;
 mod sharded;
 mod streams;
 mod support;
