@@ -49,6 +49,8 @@ const LOW_GAIN: f64 = 0.12;
 const EVIDENCE_TO_FALL: f64 = 1.6;
 /// A measurement can be long, so a check over this many calls and two round trips looks for sudden changes.
 const CHECK_CALLS: f64 = 80.0;
+/// Experiments end after this many round trips without a refusal.
+const QUIET_ROUND_TRIPS: f64 = 10.0;
 /// How far latency must rise over what tracking explains, to start a search at once.
 const LATENCY_JUMP: f64 = 1.8;
 /// Refusals with less than this share of the limit in use, on average, come from bursts and not overload.
@@ -206,7 +208,10 @@ impl Controller {
             return Some(self.track(0.9 * held, span(recent)).min(limit - 1.0));
         }
         if !self.measurement.has_refused {
-            return Some(self.keep_headroom(limit, recent));
+            // After a rise, a mild overload takes some time to fill the queue and be refused again.
+            let is_calm = matches!(self.phase, Phase::Calm)
+                || self.measurement.round_trips >= QUIET_ROUND_TRIPS;
+            return is_calm.then(|| self.keep_headroom(limit, recent));
         }
         if let Phase::Track(track @ Track { latency: Some(latency), .. }) = self.phase
             && recent.latency() > LATENCY_JUMP * track.spread() * latency
@@ -229,12 +234,13 @@ impl Controller {
     /// Gives the next limit once the measurement is complete.
     fn measure(&mut self, limit: f64, ceiling: f64) -> Option<f64> {
         let window = self.measurement;
-        let calls = match self.phase {
-            Phase::Calm => CALM_CALLS,
-            Phase::Start { .. } | Phase::Search { .. } => SEARCH_CALLS,
-            Phase::Track(track) => TRACK_CALLS / track.span.powi(2),
+        let (calls, round_trips) = match self.phase {
+            Phase::Calm => (CALM_CALLS, ROUND_TRIPS),
+            Phase::Start { .. } | Phase::Search { .. } => (SEARCH_CALLS, ROUND_TRIPS),
+            // Just after a rise, the short calls end first and overstate a small gain.
+            Phase::Track(track) => (TRACK_CALLS / track.span.powi(2), 2.0 * ROUND_TRIPS),
         };
-        if !window.has_refused || window.round_trips < ROUND_TRIPS || window.calls < calls {
+        if !window.has_refused || window.round_trips < round_trips || window.calls < calls {
             return None;
         }
         let here = Point { limit, in_flight: window.in_flight(), throughput: window.throughput() };
@@ -290,12 +296,18 @@ impl Controller {
         let rises = gain > 0.5;
         let (lower, higher) = if here.limit < from.limit { (here, from) } else { (from, here) };
         match last_gain {
+            // Both gains rest on the one measurement at `from`. Unless they leave no doubt that the knee is
+            // above it, the step below it is measured again, against the mean of two throughputs.
+            Some(last_gain) if last_gain > 0.5 && !rises && gain + last_gain < 1.1 => {
+                let throughput = (from.throughput * here.throughput).sqrt();
+                self.step_from(Point { throughput, ..from }, 0.0)
+            }
             // The two steps span from half of `from` to twice it, and each gain is the part of its step
             // that lies below the knee.
             Some(last_gain) if (last_gain > 0.5) != rises => {
                 let knee =
                     from.limit / 2.0 * (gain.clamp(0.0, 1.0) + last_gain.clamp(0.0, 1.0)).exp2();
-                self.track(CENTRE_OVER_KNEE * knee, span)
+                self.track(CENTRE_OVER_KNEE * knee + 1.0, span)
             }
             _ if !rises && lower.limit < 2.0 => self.track(CENTRE_OVER_KNEE, span),
             _ if rises => self.step_from(higher, gain),
@@ -326,7 +338,8 @@ impl Controller {
     }
 
     fn move_centre(&mut self, mut track: Track, lower: Point, higher: Point, ceiling: f64) -> f64 {
-        let gain = higher.gain(lower).clamp(-1.0, 1.5);
+        // A small pool needs a longer queue for its size to keep its workers busy, so it leans upwards.
+        let gain = higher.gain(lower).clamp(-1.0, 1.5) + 0.15 / track.centre;
         track.evidence_to_rise = (track.evidence_to_rise + gain - HIGH_GAIN).max(0.0);
         track.evidence_to_fall = (track.evidence_to_fall + LOW_GAIN - gain).max(0.0);
         if track.evidence_to_rise > EVIDENCE_TO_RISE {

@@ -1,0 +1,48 @@
+//! Judges the adaptive limit on a grid of simulated servers, and plots it beside other limiters.
+//!
+//! ```text
+//! cargo run --release --manifest-path benches/overload/Cargo.toml -- --plot docs/concurrency.svg
+//! ```
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+mod grid;
+mod peers;
+mod plot;
+#[path = "../../../tests/concurrency/scenarios.rs"]
+mod scenarios;
+#[path = "../../../tests/concurrency/server.rs"]
+mod server;
+
+#[derive(Parser)]
+struct Args {
+    /// Runs of each cell; with 0, only the plot is drawn
+    #[arg(long, default_value_t = 3)]
+    seeds: u64,
+    /// Sizes of the pool
+    #[arg(long, value_delimiter = ',', default_values_t = [6, 24, 200, 1_500], value_parser = clap::value_parser!(u16).range(1..))]
+    workers: Vec<u16>,
+    /// Mean service times, in milliseconds
+    #[arg(long, value_delimiter = ',', default_values_t = [4, 20, 100, 5_000], value_parser = clap::value_parser!(u16).range(1..))]
+    millis: Vec<u16>,
+    /// Cut each stretch short at this many calls, which leaves a fast server less time to settle
+    #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u64).range(10_000..))]
+    most_calls: u64,
+    /// Also write the plot to this SVG file
+    #[arg(long)]
+    plot: Option<PathBuf>,
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let args = Args::parse();
+    if let Some(path) = &args.plot {
+        plot::draw(path, &peers::compare())?;
+    }
+    if args.seeds > 0 {
+        grid::judge(&args.workers, &args.millis, args.seeds, args.most_calls as f64);
+    }
+    Ok(())
+}
