@@ -192,7 +192,8 @@ async fn resp2_is_spoken_when_the_url_asks_for_it() {
     assert!(error.contains("?protocol=resp2") && !error.contains("s3cret"), "{error}");
 
     let url = format!("{url}?protocol=resp2");
-    limiter(&store(&url), PLENTY).try_acquire("k", 1).await.unwrap();
+    // Enough permits for the key to outlive the test.
+    limiter(&store(&url), PLENTY).try_acquire("k", 100_000).await.unwrap();
     let mut direct = redis::Client::open(url).unwrap().get_connection().unwrap();
     assert_eq!(redis::cmd("DBSIZE").query(&mut direct), Ok(1));
 }
