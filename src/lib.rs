@@ -76,7 +76,7 @@ pub use limiter::{
     Algorithm, Builder, FixedWindow, LeakyBucket, Limiter, SlidingLog, SlidingWindow,
     SmoothLimiter, TokenBucket,
 };
-pub use sharded::{Shardable, Sharded, ShardedBuilder};
+pub use sharded::{LocalHandle, Shardable, Sharded, ShardedBuilder};
 #[cfg(feature = "macros")]
 #[doc = include_str!("../docs/macro.md")]
 pub use tidegate_macros::rate_limit;

@@ -1,5 +1,6 @@
 //! The limiters without keys, ours and the peers', each set to one rate and burst.
 
+use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use tidegate::clock::{Clock, CoarseClock, DefaultClock};
 use tidegate::{
-    FixedWindow, LeakyBucket, Limiter, Quota, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
+    FixedWindow, LeakyBucket, Limiter, Quota, Sharded, SlidingLog, SlidingWindow, SmoothLimiter,
+    TokenBucket,
 };
 
 use super::{Case, Load, Scenario, Verdict, cores, load};
@@ -87,6 +89,7 @@ const OTHER_KINDS: &[Entry] = &[
     ("SlidingLog", |at| {
         ours(at, SlidingLog::new(Setting { burst: at.burst.min(1 << 16), ..at }.window()))
     }),
+    ("Sharded::local", local),
     ("Sharded<FixedWindow>", |at| {
         ours(at, FixedWindow::builder(at.window()).sharded().build().unwrap())
     }),
@@ -170,6 +173,25 @@ fn ours(at: Setting, limiter: impl Limiter + 'static) -> Arc<dyn Load> {
 
 pub fn sharded(at: Setting, shards: usize) -> Arc<dyn Load> {
     ours(at, TokenBucket::builder(at.bucket()).sharded().shards(shards).build().unwrap())
+}
+
+/// A handle for each batch of calls, so the figure includes making it and giving its lease back.
+pub fn local(at: Setting) -> Arc<dyn Load> {
+    struct Handles(Sharded<TokenBucket>);
+
+    impl Load for Handles {
+        fn decide(&self, _: u64, calls: u64) -> u64 {
+            let (mut handle, mut granted) = (self.0.local(), 0);
+            for _ in 0..calls {
+                let verdict = handle.try_acquire(1);
+                granted += u64::from(black_box(&verdict).is_grant());
+            }
+            granted
+        }
+    }
+    let limiter = TokenBucket::builder(at.bucket()).sharded().build().unwrap();
+    limiter.charge((at.burst - at.initial()).into());
+    Arc::new(Handles(limiter))
 }
 
 fn sliding_window(at: Setting, slots: usize) -> Arc<dyn Load> {

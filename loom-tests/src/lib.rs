@@ -27,6 +27,7 @@ mod base {
 
 mount! {
     adjustable: "../../src/adjustable/mod.rs",
+    anchor: "../../src/clock/anchor.rs",
     combined: "../../src/combined/mod.rs",
     concurrency: "../../src/concurrency/mod.rs",
     keyed: "../../src/keyed/mod.rs",

@@ -166,6 +166,11 @@ pub(crate) fn next_sequence_number() -> u64 {
     AtomicU64(Word::SEQUENCE).fetch_add(1, Ordering::Relaxed)
 }
 
+/// Counters wrap after four steps.
+pub(crate) const fn counter_bits(_: u32) -> u32 {
+    2
+}
+
 /// It does not yield to loom, so a retry that depends on another thread never ends, and is caught.
 pub(crate) struct Backoff;
 

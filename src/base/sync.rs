@@ -8,6 +8,11 @@ pub(crate) use std::sync::atomic::{AtomicU64, Ordering, fence};
 pub(crate) use std::sync::{Mutex, OnceLock};
 pub(crate) use std::thread::yield_now;
 
+/// The width of a counter that wraps. The models shrink it, so that they reach the wrap.
+pub(crate) const fn counter_bits(bits: u32) -> u32 {
+    bits
+}
+
 /// Steps aside after a lost race, so that the winner keeps the cache line for several decisions.
 pub(crate) struct Backoff(crossbeam_utils::Backoff);
 

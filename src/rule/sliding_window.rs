@@ -9,6 +9,10 @@
 //! words: its `end` time, and the head as it was when the entry closed. With `slots + 2` entries, the
 //! oldest has always expired.
 //!
+//! **Hint.** A refusal has to find the entry whose expiry it waits for. One more ring word says how far
+//! back the last search found it, so that further refusals need none. Two loads check the hint, so a
+//! wrong one costs only the search.
+//!
 //! **Rotation.** Close the head, copy it to its entry, set the next entry's end, and open that entry.
 //! A closed head cannot change in any other way, so any thread can finish the job.
 //!
@@ -21,6 +25,7 @@
 //! met the very same total.
 
 use super::pack::pack_fields;
+use super::scale::rarely;
 use super::state::{HEAD_MAX, HeapRing, State};
 use super::traits::{Gauge, Leasing, Options, Outcome, Rule, last_where};
 use crate::base::sync::Backoff;
@@ -81,6 +86,13 @@ pub struct SlidingRule {
 
 pack_fields!(impl for SlidingRule { limit, period_nanos, slot_nanos, oldest });
 
+/// The entry that a request has to wait for, and what the hint said it would be.
+#[derive(Clone, Copy)]
+struct Blocking {
+    back: u64,
+    hint: u64,
+}
+
 /// The ring as seen from one head. Entries are numbered back from the head's, which is 0.
 ///
 /// If the head has turned meanwhile, the answers are meaningless. A swap of the head then fails;
@@ -120,15 +132,54 @@ impl<S: State> View<'_, S> {
         Ok(Head(self.state.head()?).turn() == self.head.turn())
     }
 
-    /// When no more than `room` of the recorded permits still count.
-    #[inline]
-    fn down_to(&self, room: u64) -> Result<u64, S::Stale> {
-        if self.newer(self.rule.oldest)? <= room { Ok(0) } else { self.search_down_to(room) }
+    /// The entry whose expiry leaves at most `capacity` of the recorded permits counting. `None` if
+    /// no more than that are recorded.
+    #[inline(always)]
+    fn blocking(&self, capacity: u64) -> Result<Option<Blocking>, S::Stale> {
+        if self.newer(self.rule.oldest)? <= capacity {
+            return Ok(None);
+        }
+        let hint = self.state.ring(self.rule.hint_word())?;
+        if hint < self.rule.oldest
+            && self.newer(hint)? <= capacity
+            && self.newer(hint + 1)? > capacity
+        {
+            return Ok(Some(Blocking { back: hint, hint }));
+        }
+        rarely();
+        Ok(Some(Blocking { back: self.search(capacity)?, hint }))
     }
 
-    fn search_down_to(&self, room: u64) -> Result<u64, S::Stale> {
-        let back = last_where(self.rule.oldest - 1, |back| Ok(self.newer(back)? <= room))?;
+    /// The oldest entry that has at most `capacity` permits in newer ones.
+    #[inline(always)]
+    fn search(&self, capacity: u64) -> Result<u64, S::Stale> {
+        last_where(self.rule.oldest - 1, |back| Ok(self.newer(back)? <= capacity))
+    }
+
+    /// When an entry's permits stop counting.
+    #[inline]
+    fn expiry(&self, back: u64) -> Result<u64, S::Stale> {
         Ok(self.end(back)?.saturating_add(self.rule.period_nanos))
+    }
+
+    /// After a refusal that had to search: points the hint at the entry that it found.
+    ///
+    /// A hint that is still right for a smaller request stays. Otherwise refusals of two sizes would
+    /// write it in turn.
+    #[inline(always)]
+    fn update_hint(
+        &self,
+        Blocking { back, hint }: Blocking,
+        now_nanos: u64,
+    ) -> Result<(), S::Stale> {
+        let serves_smaller = (back + 1..self.rule.oldest).contains(&hint)
+            && self.newer(hint)? < self.rule.limit
+            && self.newer(hint + 1)? > self.newer(hint)?
+            && self.expiry(hint)? > now_nanos;
+        if !serves_smaller {
+            self.state.swap_ring(self.rule.hint_word(), hint, back);
+        }
+        Ok(())
     }
 
     /// How many entries end after `nanos`.
@@ -142,7 +193,9 @@ impl<S: State> View<'_, S> {
             None => self.rule.oldest,
         };
         let remaining = self.rule.limit.saturating_sub(self.newer(counting)?);
-        Ok(Gauge { remaining, reset_nanos: self.down_to(0)?.saturating_sub(now_nanos) })
+        let is_empty = self.newer(self.rule.oldest)? == 0;
+        let empty_nanos = if is_empty { 0 } else { self.expiry(self.search(0)?)? };
+        Ok(Gauge { remaining, reset_nanos: empty_nanos.saturating_sub(now_nanos) })
     }
 
     /// Moves `n` refunded permits from entry `own` to ever older ones, until they have expired.
@@ -211,8 +264,14 @@ impl SlidingRule {
         (nanos - nanos % self.slot_nanos).saturating_add(self.slot_nanos)
     }
 
+    /// The hint is in the word after the entries.
+    #[inline]
+    fn hint_word(&self) -> usize {
+        2 * (self.oldest as usize + 1)
+    }
+
     /// The most permits in one entry, so that the whole ring stays below one turn of the total.
-    fn entry_room(&self) -> u64 {
+    fn entry_capacity(&self) -> u64 {
         TOTAL_MASK / (self.oldest + 1)
     }
 
@@ -230,7 +289,7 @@ impl Rule for SlidingRule {
         ensure!((1..=MOST_SLOTS).contains(&slots), "slots must be from 1 to 4,000, not {slots}");
         let slot_nanos = period_nanos.div_ceil(slots as u64);
         let rule = Self { limit, period_nanos, slot_nanos, oldest: slots as u64 + 1 };
-        let most = rule.entry_room() / 2;
+        let most = rule.entry_capacity() / 2;
         ensure!(limit <= most, "{slots} slots can count at most {most} permits, not {limit}");
         Ok(rule)
     }
@@ -248,7 +307,7 @@ impl Rule for SlidingRule {
     }
 
     fn ring_len(&self) -> usize {
-        2 * (self.oldest as usize + 1)
+        self.hint_word() + 1
     }
 
     #[inline(always)]
@@ -263,10 +322,18 @@ impl Rule for SlidingRule {
         loop {
             let view = self.view(state)?;
             let now_nanos = clock.now_nanos();
-            let wait = view.down_to(self.limit - wanted)?.saturating_sub(now_nanos);
+            let blocking = view.blocking(self.limit - wanted)?;
+            let due_nanos = blocking.map_or(Ok(0), |entry| view.expiry(entry.back))?;
+            let wait = due_nanos.saturating_sub(now_nanos);
             let wait = wait.saturating_add(periods.saturating_mul(self.period_nanos));
             let gauge = if request.report { view.gauge(now_nanos)? } else { Gauge::default() };
             if !request.spends() || wait > 0 && !request.is_forced() {
+                if let Some(entry) =
+                    blocking.filter(|entry| request.spends() && entry.back != entry.hint)
+                {
+                    rarely();
+                    view.update_hint(entry, now_nanos)?;
+                }
                 if view.is_current()? {
                     return Ok((Denied::unless_due(wait, request.n), gauge));
                 }
@@ -279,7 +346,7 @@ impl Rule for SlidingRule {
             }
             let mut n = request.n;
             if request.is_forced() {
-                n = n.min(self.entry_room().saturating_sub(view.newer(1)?));
+                n = n.min(self.entry_capacity().saturating_sub(view.newer(1)?));
             }
             if state.swap_head(view.head.0, view.head.plus(n)) {
                 let receipt = Receipt::new(n, now_nanos.max(end.saturating_sub(self.slot_nanos)));

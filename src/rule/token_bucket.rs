@@ -40,8 +40,8 @@ impl Leasing for TokenRule {
         at_nanos
     }
 
-    /// The lease's room is about to stop being held back. Its permits may all have been spent as
-    /// late as `at_nanos`, so the level first takes that room in for good.
+    /// The lease is about to stop being held back. Its permits may all have been spent as
+    /// late as `at_nanos`, so the level first takes in all that is held back, for good.
     fn recall<S: State>(
         &self,
         state: &S,

@@ -1,105 +1,21 @@
-//! One limit, spent from a cache line for each core.
-
-use std::{fmt, thread};
-
-use crate::base::{Clock, ConfigError, Decision, Permit, Request, ensure};
-use crate::limiter::{
-    Algorithm, Builder, Decide, FixedWindow, Kind, Limiter, Plain, Shape, SlidingWindow,
-    TokenBucket, WaitSite, describe,
-};
-use crate::rule::Leasing;
+//! One limit that many cores spend without contending.
+//!
+//! The quota is not split. A busy core or handle prepays a batch of permits from the shared limit,
+//! which is a *lease*, and spends it where no other core writes.
+//!
+//! | file | holds |
+//! |---|---|
+//! | `pool` | the shared limit, and the account of the leases that are open |
+//! | `shard` | one core's lease, in a word that any thread can recall |
+//! | `leases` | decisions on the pool and the shards together |
+//! | `limiter` | [`Sharded`] and its builder |
+//! | `local` | a handle, whose lease is a plain integer |
 
 mod leases;
+mod limiter;
+mod local;
+mod pool;
 mod shard;
 
-use leases::Leases;
-
-const MOST_SHARDS: usize = 4_096;
-
-/// A [`TokenBucket`], [`FixedWindow`] or [`SlidingWindow`] that busy cores use without contending.
-///
-/// It is one limit: a single thread can use all of it, and all threads together never exceed it.
-/// Each busy core prepays a lease of up to `limit / (200 * shards)` permits and spends it on its own
-/// cache line. With a small limit, slow traffic, or few permits left, there are no leases, and it
-/// behaves as the plain limiter does. With leases, refusals, waits and the status are right to within
-/// 1% of the limit.
-///
-/// ```
-/// use tidegate::{Limiter, Quota, TokenBucket};
-///
-/// let limiter = TokenBucket::builder(Quota::per_second(10_000_000)).sharded().build()?;
-/// assert!(limiter.try_acquire(1).is_ok());
-/// # Ok::<(), tidegate::ConfigError>(())
-/// ```
-pub struct Sharded<T: Shardable>(Leases<T::Rule, T::Clock>);
-
-/// An algorithm that can be [`Sharded`]. The trait is sealed.
-pub trait Shardable: Algorithm + Kind<Rule: Leasing> {}
-
-impl<C: Clock> Shardable for TokenBucket<C> {}
-impl<C: Clock> Shardable for FixedWindow<C> {}
-impl<C: Clock> Shardable for SlidingWindow<C> {}
-
-/// The settings of a [`Sharded`] limiter.
-#[must_use]
-#[derive(Debug)]
-pub struct ShardedBuilder<T: Shardable> {
-    base: Builder<T>,
-    shards: usize,
-}
-
-impl<T: Shardable> Builder<T> {
-    /// Spreads the limiter over the cores.
-    pub fn sharded(self) -> ShardedBuilder<T> {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        ShardedBuilder { base: self, shards: cores.min(MOST_SHARDS) }
-    }
-}
-
-impl<T: Shardable> ShardedBuilder<T> {
-    /// Sets the number of shards, from 1 to 4,096. It is rounded up to a power of two. The default is
-    /// the number of cores.
-    pub fn shards(self, shards: usize) -> Self {
-        Self { shards, ..self }
-    }
-
-    /// Builds the limiter.
-    ///
-    /// # Errors
-    /// If the quota or an option is outside the documented limits.
-    pub fn build(self) -> Result<Sharded<T>, ConfigError> {
-        let Self { base: Builder { quota, options, clock }, shards } = self;
-        ensure!(
-            (1..=MOST_SHARDS).contains(&shards),
-            "shards must be from 1 to 4,096, not {shards}"
-        );
-        Ok(Sharded(Leases::new(Plain::new(quota, options, clock)?, shards.next_power_of_two())))
-    }
-}
-
-impl<T: Shardable> Limiter for Sharded<T> {}
-
-impl<T: Shardable> Decide for Sharded<T> {
-    #[inline(always)]
-    fn decide(&self, request: Request) -> Decision {
-        self.0.decide(request)
-    }
-
-    fn credit(&self, permit: &Permit, n: u64) {
-        self.0.shared.credit(permit, n);
-    }
-
-    fn shape(&self) -> Shape {
-        Shape::of::<T::Rule>()
-    }
-
-    fn wait_site(&self) -> WaitSite<'_> {
-        self.0.shared.wait_site()
-    }
-}
-
-impl<T: Shardable> fmt::Debug for Sharded<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        describe("Sharded", self, f)
-    }
-}
+pub use limiter::{Shardable, Sharded, ShardedBuilder};
+pub use local::LocalHandle;

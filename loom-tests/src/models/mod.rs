@@ -2,13 +2,19 @@
 
 mod combined;
 mod concurrency;
+mod default_clock;
 mod fixed_window;
+mod handles;
 mod harness;
 mod keyed;
 mod leaky_bucket;
+mod lease_pairs;
+mod lease_parts;
 mod leases;
 mod quota_change;
 mod redis_stock;
+mod rotation_pairs;
+mod rotation_parts;
 mod sliding_log;
 mod sliding_window;
 mod token_bucket;
