@@ -56,7 +56,8 @@ impl<T: Algorithm> Adjustable<T> {
     ///   So changing back and forth can earn permits, but only if one burst takes longer to refill than
     ///   the other quota's period.
     /// - A spell of zero or `UNLIMITED` counts nothing and forgets nothing.
-    /// - A `FixedWindow`'s permit, or a turn in a queue, is not refunded after a change.
+    /// - A `FixedWindow`'s permit, or a turn in a queue, is not refunded after a change. For a key that has
+    ///   since changed its plan or quota a multiple of 32 times (of 7 in a `Combined`), it counts as a newer one.
     ///
     /// # Errors
     /// If the quota is outside the documented limits. The old one then stays.
@@ -68,11 +69,7 @@ impl<T: Algorithm> Adjustable<T> {
 
     #[cold]
     fn decide_slowly(&self, request: Request) -> Decision {
-        let unpaused = |request| loop {
-            if let Ok(decision) = self.cell.try_decide(&self.clock, request) {
-                return decision;
-            }
-        };
+        let unpaused = |request| self.cell.decide(&self.clock, request);
         match self.pause.until_nanos() {
             Some(until_nanos) => self.pause.apply(until_nanos, &self.clock, request, &unpaused),
             None => unpaused(request),
@@ -112,7 +109,7 @@ impl<T: Algorithm> Decide for Adjustable<T> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
         if self.pause.until_nanos().is_none()
-            && let Ok(decision) = self.cell.try_decide(&self.clock, request)
+            && let Some(decision) = self.cell.decide_quickly(&self.clock, request)
         {
             return decision;
         }

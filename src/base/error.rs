@@ -9,6 +9,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    #[cold]
     pub(crate) fn new(message: impl fmt::Display) -> Self {
         Self { message: message.to_string().into() }
     }

@@ -1,7 +1,6 @@
 //! A grant, and what it remembers so that it can be refunded or settled.
 
 use std::fmt;
-use std::num::NonZeroU8;
 use std::time::Duration;
 
 /// The most limits in one `Combined`, and so the most receipts that a permit has room for.
@@ -16,13 +15,13 @@ enum Receipts {
     Several {
         count: u64,
         at_nanos: [u64; MOST_LIMITS],
-        versions: [Option<NonZeroU8>; MOST_LIMITS],
+        origins: [Origin; MOST_LIMITS],
         /// Bit `i` is set if limit `i` counted the grant.
         counted: u8,
     },
 }
 
-const _: () = assert!(size_of::<Permit>() <= 64);
+const _: () = assert!(size_of::<Permit>() <= 64 && super::plan::MOST_PLANS * 8 <= 256);
 
 /// One limit's record of a grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +31,8 @@ pub struct Receipt {
     pub(crate) at_nanos: u64,
     pub(crate) delay_nanos: u64,
     pub(crate) kind: GrantKind,
-    /// The index of the plan that it was asked under, if the limiter has plans.
-    pub(crate) plan: Option<u8>,
+    /// The index of the plan that it was asked under. It is zero unless the caller named one.
+    pub(crate) plan: u8,
     pub(crate) version: Version,
 }
 
@@ -50,27 +49,53 @@ pub(crate) enum GrantKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {
     Whole(u32),
-    /// The number modulo 255, which is all that a combined permit has room for.
-    Short(NonZeroU8),
+    /// The number modulo 7, which is all that a combined permit has room for.
+    Short(u8),
     Unknown,
 }
 
 impl Version {
-    fn short(self) -> Option<NonZeroU8> {
-        match self {
-            Self::Whole(number) => NonZeroU8::new((number % 255) as u8 + 1),
-            Self::Short(short) => Some(short),
-            Self::Unknown => None,
-        }
-    }
-
     /// Whether this is known to be another version than `current`.
     pub(crate) fn differs_from(self, current: u32) -> bool {
         match self {
             Self::Whole(number) => number != current,
-            Self::Short(short) => Some(short) != Self::Whole(current).short(),
+            Self::Short(short) => u32::from(short) != current % 7,
             Self::Unknown => false,
         }
+    }
+}
+
+/// A receipt's plan and version in one byte: `plan * 8 + version`, where 7 is an unknown version.
+#[derive(Clone, Copy, Default)]
+struct Origin(u8);
+
+impl Origin {
+    fn new(plan: u8, version: Version) -> Self {
+        Self(
+            plan * 8
+                + match version {
+                    Version::Whole(number) => (number % 7) as u8,
+                    Version::Short(short) => short,
+                    Version::Unknown => 7,
+                },
+        )
+    }
+
+    fn plan(self) -> u8 {
+        self.0 / 8
+    }
+
+    fn version(self) -> Version {
+        if self.0 % 8 == 7 { Version::Unknown } else { Version::Short(self.0 % 8) }
+    }
+
+    /// What two origins agree on.
+    fn common(self, other: Self) -> Self {
+        let plan = if self.plan() == other.plan() { self.plan() } else { 0 };
+        Self::new(
+            plan,
+            if self.version() == other.version() { self.version() } else { Version::Unknown },
+        )
     }
 }
 
@@ -78,7 +103,7 @@ impl Receipt {
     #[inline]
     pub(crate) const fn new(count: u64, at_nanos: u64) -> Self {
         let (kind, version) = (GrantKind::Counted, Version::Unknown);
-        Self { count, at_nanos, delay_nanos: 0, kind, plan: None, version }
+        Self { count, at_nanos, delay_nanos: 0, kind, plan: 0, version }
     }
 
     #[inline]
@@ -116,24 +141,20 @@ impl Permit {
     /// share one receipt with the earliest of their times, which can only make a refund credit less.
     pub(crate) fn combining(count: u64, receipts: impl Iterator<Item = Receipt>) -> Self {
         const LAST: usize = MOST_LIMITS - 1;
-        let (mut at_nanos, mut versions, mut counted) = ([0; MOST_LIMITS], [None; MOST_LIMITS], 0);
+        let (mut at_nanos, mut origins, mut counted) =
+            ([0; MOST_LIMITS], [Origin::default(); MOST_LIMITS], 0);
         for (index, receipt) in receipts.enumerate() {
+            let origin = Origin::new(receipt.plan, receipt.version);
             if index <= LAST {
-                (at_nanos[index], versions[index]) = (receipt.at_nanos, receipt.version.short());
+                (at_nanos[index], origins[index]) = (receipt.at_nanos, origin);
                 counted |= u8::from(receipt.is_counted()) << index;
             } else {
-                at_nanos[LAST] = at_nanos[LAST].min(receipt.at_nanos);
-                versions[LAST].take_if(|version| Some(*version) != receipt.version.short());
+                (at_nanos[LAST], origins[LAST]) =
+                    (at_nanos[LAST].min(receipt.at_nanos), origins[LAST].common(origin));
                 counted &= !(u8::from(!receipt.is_counted()) << LAST);
             }
         }
-        Self(Receipts::Several { count, at_nanos, versions, counted })
-    }
-
-    /// Records the index of the plan that it was asked under.
-    #[inline]
-    pub(crate) fn on_plan(self, plan: usize) -> Self {
-        Receipt { plan: Some(plan as u8), ..self.receipt() }.into()
+        Self(Receipts::Several { count, at_nanos, origins, counted })
     }
 
     /// The receipt of the limit that granted it, or of the first of several.
@@ -148,11 +169,14 @@ impl Permit {
         let index = index.min(MOST_LIMITS - 1);
         match self.0 {
             Receipts::One(receipt) => receipt,
-            Receipts::Several { count, counted, .. } if counted >> index & 1 == 0 => {
-                Receipt::uncounted(count)
-            }
-            Receipts::Several { count, at_nanos, versions, .. } => Receipt {
-                version: versions[index].map_or(Version::Unknown, Version::Short),
+            Receipts::Several { count, at_nanos, origins, counted } => Receipt {
+                kind: if counted >> index & 1 == 1 {
+                    GrantKind::Counted
+                } else {
+                    GrantKind::Uncounted
+                },
+                plan: origins[index].plan(),
+                version: origins[index].version(),
                 ..Receipt::new(count, at_nanos[index])
             },
         }

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use super::decision::{Denied, Status, nanos};
-use super::permit::Permit;
+use super::permit::{Permit, Receipt};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
@@ -97,8 +97,9 @@ impl Request {
     /// too, where the compiler could no longer fold the request's constants. That halves the speed.
     #[inline(always)]
     pub(crate) fn outlined(self, decide: impl FnOnce(Self) -> Decision) -> Decision {
-        let Decision { verdict, status } = decide(black_box(self));
-        Decision { verdict, status: if self.report { status } else { Status::UNREPORTED } }
+        let decision = decide(black_box(self));
+        let status = if self.report { decision.status } else { Status::UNREPORTED };
+        Decision { verdict: decision.receipt().map(Permit::from), status }
     }
 
     /// For a sliding limit: the whole periods that `after` fills, and the permits left over.
@@ -117,4 +118,13 @@ pub struct Decision {
     pub(crate) verdict: Result<Permit, Denied>,
     /// Meaningful only if the request asked for a report.
     pub(crate) status: Status,
+}
+
+impl Decision {
+    /// The verdict of a single limit. Passing this on, and not the permit, spares copying the room that
+    /// a permit has for several.
+    #[inline(always)]
+    pub(crate) fn receipt(&self) -> Result<Receipt, Denied> {
+        self.verdict.as_ref().map(Permit::receipt).map_err(|denied| *denied)
+    }
 }

@@ -98,8 +98,7 @@ impl<T: Algorithm, K: Hash + ?Sized, S: BuildHasher> Keyed<T, K, S> {
             len = 0;
             for (place, (key, n)) in chunk.iter_mut().zip(&mut requests) {
                 *place = (self.hash(key.borrow()), n);
-                table.slots.prefetch(table.first_home(place.0));
-                table.prefetch_others(place.0);
+                table.slots.prefetch(table.first_group(place.0));
                 len += 1;
             }
             if len > 0 {
@@ -204,6 +203,9 @@ impl<T: Changing, K: ?Sized, S> Keyed<T, K, S> {
 
     /// Removes a plan, to make room for another. Its keys keep what they have used, and take it to the
     /// plan of their next request. A [`ForKey`] that had chosen it is on the default plan from now on.
+    ///
+    /// Once there have been 32 plans, a new one takes the place of a removed one, the earliest first. A key
+    /// that has made no request since that removal is then converted to the new plan's quota.
     ///
     /// # Errors
     /// If there is no such plan, or it is the default one.

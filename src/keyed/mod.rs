@@ -13,7 +13,7 @@ mod limiter;
 mod own_quota;
 mod plans;
 mod store;
-mod table;
+pub(crate) mod table;
 
 pub use builder::KeyedBuilder;
 pub use for_key::ForKey;

@@ -57,11 +57,11 @@ impl<T: Algorithm, P: Deref<Target: Stored<Algorithm = PerKeyQuotas<T>>>> ForKey
     /// [keeps what it has used](crate::Adjustable::set_quota).
     ///
     /// # Errors
-    /// If the quota is outside the [documented limits](crate::manual::limits). Nothing changes then.
-    #[inline]
+    /// If the quota is outside the [documented limits](crate::manual::promises#limits). Nothing changes then.
+    #[inline(always)]
     pub fn quota(self, quota: Quota) -> Result<WithQuota<P>, ConfigError> {
         let store = self.keyed.store();
-        store.table.slots.prefetch_quota(store.table.first_home(self.hash));
+        store.table.slots.prefetch_with_quotas(store.table.first_group(self.hash));
         Ok(WithQuota { policy: store.plans.own_policy(quota)?, key: self })
     }
 }
@@ -71,7 +71,8 @@ impl<P: Deref<Target: Stored>> WithQuota<P> {
     ///
     /// It holds those who are already waiting too. A pause that ends later stays in force, and
     /// [`Keyed::reset`](crate::Keyed::reset) ends one early. A pause needs no room in the table. It takes
-    /// a lock and may allocate, and several million can be running at once; past that, one can be ignored.
+    /// a lock, and the limiter keeps up to about 200 bytes for each of the most that ever ran at once. Past
+    /// several million at once, one can be ignored.
     pub fn pause_for(&self, duration: Duration) {
         let store = self.key.keyed.store();
         store.key_pauses.extend(self.key.hash, &store.plans.clock, duration);

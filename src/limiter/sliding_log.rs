@@ -8,8 +8,18 @@ use crate::rule::LogRule;
 limiter! {
     /// At most `permits` in any span of one period, exactly: each permit counts for one period.
     ///
-    /// It takes 16 bytes for each permit, and allows up to 65,536. A request for `n` takes time in
-    /// proportion to `n`.
+    /// It is for small limits, such as five logins. It takes 16 bytes for each permit, and allows up to
+    /// 65,536. For more than a few hundred, use a [`SlidingWindow`](crate::SlidingWindow), because:
+    ///
+    /// - **Keys are large.** At 10,000 permits a key takes 310 KB, so a default table has room for only
+    ///   209 keys, and refuses further clients. A `SlidingWindow` key takes 700 bytes at any limit.
+    /// - **Time grows with the permits.** A request for `n` writes `n` stamps, and a refund moves one for
+    ///   each permit that is newer than its own. In a full log of 60,000, refunding the oldest takes most of
+    ///   a millisecond. Refunds that race start each other over, which there can take a tenth of a second.
+    ///
+    /// A permit can get the slightly later time of a grant that raced it. A few can count from the time of
+    /// a newer one when two refunds race, when a refund stalls until its permit has expired, or when a
+    /// charge above the limit is refunded.
     ///
     /// ```
     /// use std::time::Duration;

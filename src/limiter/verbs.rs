@@ -10,6 +10,14 @@ use crate::rule::Rule;
 /// Decides whether requests may pass. The trait is sealed, and works as `dyn Limiter`.
 ///
 /// No decision takes a lock, waits or allocates. To wait for permits, see [`Wait`](crate::Wait).
+///
+/// A permit can be given back only once, since the verbs that do so consume it:
+///
+/// ```compile_fail,E0624
+/// fn mint(limiter: &dyn tidegate::Limiter, permit: &tidegate::Permit) {
+///     limiter.credit(permit, 10);
+/// }
+/// ```
 #[expect(private_bounds, reason = "this keeps the verbs of `Decide` inside the crate")]
 pub trait Limiter: Decide + Send + Sync {
     /// Takes `n` permits, or none. Zero always passes, and changes nothing.
@@ -56,14 +64,17 @@ pub trait Limiter: Decide + Send + Sync {
     /// Gives a permit back, for work that was not done.
     ///
     /// Nothing is credited if the permit no longer counts in its window, or if it was a place in a
-    /// queue and others have since queued behind it.
+    /// queue and others have since queued behind it. A `SlidingWindow` may credit nothing in the
+    /// permit's last slot. A refund never lifts `remaining` above the limit, but each permit that it
+    /// credits to a bucket can be granted again, on top of the bucket's bound.
     fn refund(&self, permit: Permit) {
         self.settle(permit, 0);
     }
 
     /// Corrects an estimate: refunds what `permit` took above `actual`, or charges what it lacks.
     ///
-    /// A key need not name its plan again: the permit remembers it.
+    /// A key need not name its plan again: the permit remembers it. A permit has no room for a key's
+    /// [own quota](crate::ForKey::quota), so pass that again.
     fn settle(&self, permit: Permit, actual: u64) {
         if actual < permit.count() {
             self.credit(&permit, permit.count() - actual);

@@ -16,10 +16,12 @@ impl Rule for LeakyRule {
 
     metered!(Meter<false>);
 
+    #[inline]
     fn largest(_: Quota) -> u64 {
         u64::MAX
     }
 
+    #[inline(always)]
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         let mut meter = Meter::new(quota, quota.burst_size(), options.origin_nanos)?;
         (meter.slack, meter.queue) = (0, meter.slack);

@@ -49,10 +49,15 @@ pack_fields!(impl[const P: bool] for Meter<P> { scale, nanos_per_tick, slack, qu
 
 impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
     /// A meter that lets `burst` permits go unpaid, and queues without end.
+    #[inline(always)]
     pub(crate) fn new(quota: Quota, burst: u64, origin_nanos: u64) -> Result<Self, ConfigError> {
         scale::check_rate(quota)?;
         let interval_nanos = scale::interval_nanos(quota);
-        let cost = interval_nanos.min(LARGEST_BURST / burst.max(1));
+        let cost = if interval_nanos.saturating_mul(burst.max(1)) <= LARGEST_BURST {
+            interval_nanos
+        } else {
+            LARGEST_BURST / burst.max(1)
+        };
         let coarsest = interval_nanos.div_ceil(LONGEST_TICK_NANOS);
         ensure!(
             cost >= coarsest,
@@ -63,7 +68,7 @@ impl<const PAYS_FIRST: bool> Meter<PAYS_FIRST> {
         );
         let scale = Scale::new(quota, cost, origin_nanos)?;
         let one = 1_u128 << (FRACTION_BITS + scale::FRACTION_BITS);
-        let nanos_per_tick = one.div_ceil(scale.ticks_per_nano.into()) as u64;
+        let nanos_per_tick = scale::divide_up(one, scale.ticks_per_nano);
         Ok(Self { scale, nanos_per_tick, slack: burst * cost, queue: u64::MAX })
     }
 

@@ -41,12 +41,12 @@ impl<R: Rule> Policy<R> {
     }
 
     /// The policy that follows this one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change(&self, quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         Self::or_else(quota, options, || Ok(self.rule))
     }
 
-    #[inline]
+    #[inline(always)]
     fn or_else(
         quota: Quota,
         options: &Options,

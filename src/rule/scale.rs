@@ -28,6 +28,7 @@ pub struct Scale {
 pack_fields!(impl for Scale { origin_nanos, ticks_per_nano, cost, period_nanos, quick_nanos });
 
 /// Checks the highest rate for which ten years of permits fit a word.
+#[inline]
 pub(crate) fn check_rate(quota: Quota) -> Result<(), ConfigError> {
     ensure!(
         rate_fits(quota),
@@ -40,6 +41,7 @@ pub(crate) fn check_rate(quota: Quota) -> Result<(), ConfigError> {
 }
 
 /// The time between permits, rounded up.
+#[inline]
 pub(crate) fn interval_nanos(quota: Quota) -> u64 {
     nanos(quota.period()).div_ceil(quota.permits())
 }
@@ -49,27 +51,31 @@ pub(crate) fn interval_nanos(quota: Quota) -> u64 {
 #[inline]
 pub(crate) fn rarely() {}
 
+/// `wide / divisor`, rounded up, for a result that fits. It is one division where `div_ceil` is two, which
+/// matters to a key with a quota of its own: its rule is made at every call.
+#[inline]
+pub(crate) fn divide_up(wide: u128, divisor: u64) -> u64 {
+    ((wide + u128::from(divisor - 1)) / u128::from(divisor)) as u64
+}
+
 pub(crate) fn saturate(wide: u128) -> u64 {
     u64::try_from(wide).unwrap_or(u64::MAX)
 }
 
 impl Scale {
     /// `cost` is between 1 and the quota's interval in nanoseconds.
+    #[inline(always)]
     pub(crate) fn new(quota: Quota, cost: u64, origin_nanos: u64) -> Result<Self, ConfigError> {
         check_rate(quota)?;
         let ticks_per_period = u128::from(cost) * u128::from(quota.permits());
-        let ticks_per_nano =
-            (ticks_per_period << FRACTION_BITS).div_ceil(quota.period().as_nanos());
         let period_nanos = nanos(quota.period());
-        let quick_nanos = ((u128::from(LAST_TICK) << FRACTION_BITS) / ticks_per_nano)
-            .min(1 << FRACTION_BITS) as u64;
-        Ok(Self {
-            origin_nanos,
-            ticks_per_nano: ticks_per_nano as u64,
-            cost,
-            period_nanos,
-            quick_nanos,
-        })
+        let ticks_per_nano = divide_up(ticks_per_period << FRACTION_BITS, period_nanos);
+        let quick_nanos = if ticks_per_nano <= LAST_TICK {
+            1 << FRACTION_BITS
+        } else {
+            ((u128::from(LAST_TICK) << FRACTION_BITS) / u128::from(ticks_per_nano)) as u64
+        };
+        Ok(Self { origin_nanos, ticks_per_nano, cost, period_nanos, quick_nanos })
     }
 
     /// Whether a tick is 1 ns, as it is for most quotas. Converting then needs no multiplication,
@@ -136,6 +142,7 @@ impl Scale {
 }
 
 /// Whether the rate is at most the highest, 20 permits in a nanosecond.
+#[inline]
 pub(crate) const fn rate_fits(quota: Quota) -> bool {
     quota.permits() as u128 <= 20 * quota.period().as_nanos()
 }

@@ -121,6 +121,10 @@ impl Rule for LogRule {
         self.limit
     }
 
+    fn sliding_nanos(&self) -> Option<u64> {
+        Some(self.period_nanos)
+    }
+
     fn earned_back_within(&self, _: u64, span_nanos: u64, _: u64) -> u64 {
         if self.period_nanos <= span_nanos { self.limit } else { 0 }
     }

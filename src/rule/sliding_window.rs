@@ -298,6 +298,10 @@ impl Rule for SlidingRule {
         self.limit
     }
 
+    fn sliding_nanos(&self) -> Option<u64> {
+        Some(self.period_nanos)
+    }
+
     fn earned_back_within(&self, _: u64, span_nanos: u64, now_nanos: u64) -> u64 {
         if (self.slot_end(now_nanos) - now_nanos).saturating_add(self.period_nanos) <= span_nanos {
             self.limit

@@ -14,10 +14,12 @@ pack_fields!(impl for TokenRule { 0 });
 impl Rule for TokenRule {
     metered!(Meter<true>);
 
+    #[inline]
     fn largest(quota: Quota) -> u64 {
         quota.burst_size()
     }
 
+    #[inline(always)]
     fn new(quota: Quota, options: &Options) -> Result<Self, ConfigError> {
         Meter::new(quota, quota.burst_size(), options.origin_nanos).map(Self)
     }

@@ -137,10 +137,19 @@ pub trait Rule: Pack + Send + Sync {
     #[inline(always)]
     fn used<S: State>(&self, state: &S, now_nanos: u64) -> Result<u64, S::Stale> {
         let (_, gauge) = self.decide(state, &Instant(now_nanos), Request::STATUS)?;
+        if gauge.reset_nanos == 0 {
+            return Ok(0);
+        }
         let permits = (self.limit() - gauge.remaining).clamp(1, HEAD_MAX / ONE_PERMIT);
-        // Of equal counts, the one that expires sooner is less. A float's top bits rise with its value.
-        let last_permit = u64::from((gauge.reset_nanos as f32).to_bits() >> 11);
-        Ok(if gauge.reset_nanos == 0 { 0 } else { (permits - 1) * ONE_PERMIT + last_permit })
+        let part = self
+            .sliding_nanos()
+            .map_or(1.0, |span| (gauge.reset_nanos as f64 / span as f64).min(1.0));
+        Ok((permits - 1) * ONE_PERMIT + ((part * ONE_PERMIT as f64) as u64).max(1))
+    }
+
+    /// For a sliding limit, how long a permit counts. `used` takes the newest one to fade over that time.
+    fn sliding_nanos(&self) -> Option<u64> {
+        None
     }
 
     /// How many permits a state that is idle in `owed_nanos` can grant now, and be idle again within

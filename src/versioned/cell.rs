@@ -1,6 +1,6 @@
 //! One limit's state, under a quota that can be replaced.
 //!
-//! A decision reads the head's parity, copies the policy of that parity, and goes on as a plain
+//! A decision copies the policy whose version has the head's parity, and goes on as a plain
 //! limiter does. A change publishes the next policy, and then converts the head and flips its parity
 //! in one swap.
 
@@ -52,20 +52,40 @@ impl<R: Rule> RuleCell<R> {
     }
 
     #[inline(always)]
-    fn view(&self, request: Option<&Request>) -> Result<(Policy<R>, AtVersion<'_>), Stale> {
-        let (policy, snapshot) = self.versions.read(MaskedHead::parity_of(&self.head), request)?;
+    fn view(
+        &self,
+        parity: u64,
+        request: Option<&Request>,
+    ) -> Result<(Policy<R>, AtVersion<'_>), Stale> {
+        let (policy, snapshot) = self.versions.read(parity, request)?;
         let head = self.head_at(snapshot.version);
         Ok((policy, AtVersion { head, ring: self.ring.as_ref(), snapshot }))
     }
 
-    /// It fails only if a change of quota got in the way.
+    /// The usual case: the latest policy is in force. It need not wait for the head to be loaded.
     #[inline(always)]
-    pub(crate) fn try_decide(
+    pub(crate) fn decide_quickly(&self, clock: &impl Clock, request: Request) -> Option<Decision> {
+        self.decide_at(self.versions.current_version(), clock, request).ok()
+    }
+
+    pub(crate) fn decide(&self, clock: &impl Clock, request: Request) -> Decision {
+        loop {
+            if let Ok(decision) = self.decide_at(MaskedHead::parity_of(&self.head), clock, request)
+            {
+                return decision;
+            }
+        }
+    }
+
+    /// It fails unless the rule in force has this parity throughout.
+    #[inline(always)]
+    fn decide_at(
         &self,
+        parity: u64,
         clock: &impl Clock,
         request: Request,
     ) -> Result<Decision, Stale> {
-        let (policy, state) = self.view(Some(&request))?;
+        let (policy, state) = self.view(parity, Some(&request))?;
         if !policy.reaches_rule(&request) {
             // The policy may be one that is published but not yet in force. Only the head can tell.
             state.head()?;
@@ -81,13 +101,13 @@ impl<R: Rule> RuleCell<R> {
                 policy.credit(&state, clock, receipt, n)
             }
         };
-        while self.view(None).and_then(try_credit).is_err() {}
+        while self.view(MaskedHead::parity_of(&self.head), None).and_then(try_credit).is_err() {}
     }
 
     /// Replaces the quota, and keeps what was used.
     pub(crate) fn set_quota(&self, clock: &impl Clock, quota: Quota) -> Result<(), ConfigError> {
         let _only_changer = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let Ok((old, state)) = self.view(None) else {
+        let Ok((old, state)) = self.view(MaskedHead::parity_of(&self.head), None) else {
             unreachable!("nobody else changes the rule")
         };
         if old.quota() != quota {

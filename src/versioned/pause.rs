@@ -28,8 +28,13 @@ impl Pause {
         Some(self.until_nanos.load(Ordering::Acquire)).filter(|&until| until != 0)
     }
 
-    pub(crate) fn is_forgotten(&self, now_nanos: u64) -> bool {
-        self.until_nanos().is_none_or(|until| now_nanos.saturating_sub(until) > MEMORY_NANOS)
+    /// Clears the pause if it lasted `until` long ago, and says whether that is so.
+    pub(crate) fn forget(&self, until: u64, now_nanos: u64) -> bool {
+        let is_over = now_nanos.saturating_sub(until) > MEMORY_NANOS;
+        if is_over {
+            _ = self.until_nanos.compare_exchange(until, 0, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        is_over
     }
 
     /// What `decide` answers, given that the pause was seen to last `until`.
@@ -43,16 +48,8 @@ impl Pause {
     ) -> Decision {
         let now = clock.now_nanos();
         if now >= until || request.is_forced() {
-            let since = now.saturating_sub(until);
-            if since > MEMORY_NANOS {
-                _ = self.until_nanos.compare_exchange(
-                    until,
-                    0,
-                    Ordering::Relaxed,
-                    Ordering::Relaxed,
-                );
-            }
-            request.backdate_nanos = request.backdate_nanos.min(since);
+            self.forget(until, now);
+            request.backdate_nanos = request.backdate_nanos.min(now.saturating_sub(until));
             return decide(request);
         }
         let Decision { mut verdict, mut status } = decide(request.dry_run());

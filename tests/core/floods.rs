@@ -209,3 +209,43 @@ fn a_batch_gives_the_answers_of_single_calls() {
         each_algorithm!(check(Quota::per_second(5), when_full));
     }
 }
+
+#[test]
+fn settling_without_a_slot_does_not_beat_the_limit() {
+    let clock = ManualClock::new();
+    let builder = TokenBucket::builder(Quota::per_minute(1_000)).clock(clock.clone());
+    let (keyed, mut used) = (table(builder, 1, WhenFull::Share), 0);
+    spread(&clock, secs(60), 600, |_| {
+        assert!(keyed.try_acquire(&0, 1).is_ok() | keyed.try_acquire(&1, 1).is_ok());
+        if let Ok(permit) = keyed.try_acquire(&9, 1) {
+            keyed.key(&9).settle(permit, 1_000);
+            used += 1_000;
+        }
+    });
+    assert!((1_000..=2_000).contains(&used), "{used}");
+}
+
+#[test]
+fn expired_loans_do_not_count_again_under_a_longer_period() {
+    let clock = ManualClock::new();
+    let builder = SlidingLog::builder(Quota::per_second(10)).clock(clock.clone()).keyed::<u64>();
+    let keyed = builder.max_keys(1).plan("hourly", Quota::per_hour(10)).build().unwrap();
+    let hourly = |key| keyed.key(&key).plan("hourly").unwrap();
+    assert_eq!((drain(&hourly(0)), drain(&hourly(1)), drain(&keyed.key(&9))), (10, 10, 10));
+    clock.advance(secs(600));
+    keyed.reset(&0);
+    assert!(keyed.try_acquire(&20, 1).is_ok());
+    assert_eq!(drain(&hourly(20)), 9);
+}
+
+#[test]
+fn eviction_catches_a_hog_whose_calls_are_further_apart_than_a_flood_key_lasts() {
+    let clock = ManualClock::new();
+    let builder = TokenBucket::builder(Quota::per_hour(20)).clock(clock.clone());
+    let (keyed, mut granted) = (table(builder, 50, WhenFull::Evict), 0);
+    spread(&clock, secs(20), 20_000, |call| {
+        assert!(keyed.try_acquire(&(FLOODERS + call), 1).is_ok());
+        granted += u64::from(call % 150 == 149 && keyed.try_acquire(&0, 1).is_ok());
+    });
+    assert!((20..40).contains(&granted), "{granted}");
+}

@@ -34,7 +34,12 @@ fn a_settlement_need_not_name_the_plan_again() {
         let all = TokenBucket::new(Quota::UNLIMITED);
         let permit = Combined::new((&all, on("di", "pro"))).try_acquire(50).unwrap();
         Combined::new((&all, keyed.key("di"))).settle(permit, 60);
-        assert_eq!(["ada", "bo", "cy", "di"].map(|key| drain(&on(key, "pro"))), [140; 4]);
+        let permit = on("ed", "pro").try_acquire(50).unwrap();
+        assert!(keyed.try_acquire("ed", 1).is_err());
+        keyed.key("ed").settle(permit, 60);
+        let permit = Combined::new((&all, on("di", "exempt"))).try_acquire(50).unwrap();
+        Combined::new((&all, keyed.key("di"))).settle(permit, 60);
+        assert_eq!(["ada", "bo", "cy", "di", "ed"].map(|key| drain(&on(key, "pro"))), [140; 5]);
     }
     each_bursting!(check(Quota::per_hour(10)));
 }

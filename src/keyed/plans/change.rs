@@ -38,7 +38,8 @@ impl<T: Algorithm> Plans<T> {
         ConfigError::new(format_args!("no plan is named {name:?}; there are {:?}", self.names()))
     }
 
-    /// A removed plan's place is taken last, when the fewest keys are still under its rule.
+    /// Keys may still be under a removed plan's rule. So its place is taken only when there is no unused
+    /// one, and then one with the same quota if possible, or else the one that was removed first.
     fn add(
         &self,
         registry: &mut Registry,
@@ -63,8 +64,10 @@ impl<T: Algorithm> Plans<T> {
                 !registry.removed.is_empty(),
                 "no room for plan {name:?}: the most is {most} plans"
             );
-            self.change(registry.removed[0], quota, keys)?;
-            self.get(registry.removed.remove(0)).name.set(name, id.serial);
+            let has_quota = |&index: &usize| self.get(index).versions.current().quota() == quota;
+            let place = registry.removed.iter().position(has_quota).unwrap_or(0);
+            self.change(registry.removed[place], quota, keys)?;
+            self.get(registry.removed.remove(place)).name.set(name, id.serial);
         }
         registry.last_serial = id.serial;
         Ok(())

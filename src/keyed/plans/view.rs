@@ -93,8 +93,14 @@ impl<T: Algorithm> Plans<T> {
         index < self.iter().count()
     }
 
-    /// The policy of a key's own quota.
+    /// The default plan's rule, if it cannot change.
     #[inline]
+    pub(crate) fn fixed_default(&self) -> Option<T::Rule> {
+        (!T::ADJUSTABLE).then_some(self.default.first.rule)
+    }
+
+    /// The policy of a key's own quota.
+    #[inline(always)]
     pub(crate) fn own_policy(&self, quota: Quota) -> Result<Policy<T::Rule>, ConfigError> {
         self.default.first.change(quota, &self.options)
     }

@@ -1,7 +1,7 @@
 //! Many keys' decisions at once, so that their cache misses overlap and they share a reading of the clock.
 
 use super::decide::Store;
-use crate::base::{Clock, Denied, Instant, Permit, Request};
+use crate::base::{Clock, Denied, Instant, Permit, Receipt, Request};
 use crate::keyed::plans::Target;
 use crate::keyed::table::KeyHash;
 use crate::limiter::Algorithm;
@@ -11,7 +11,7 @@ use crate::limiter::Algorithm;
 pub(crate) const CHUNK: usize = 32;
 
 impl<T: Algorithm> Store<T> {
-    /// Appends the verdicts on up to [`CHUNK`] requests, whose first homes the caller has prefetched.
+    /// Appends the verdicts on up to [`CHUNK`] requests, whose first groups the caller has prefetched.
     #[inline]
     pub(crate) fn take_chunk(
         &self,
@@ -20,28 +20,36 @@ impl<T: Algorithm> Store<T> {
     ) {
         // The tags are read before the clock. A slot that is evicted or moved at a later time then fails
         // its check, where it would otherwise be judged by a time from before its state.
-        let mut found = [None; CHUNK];
-        for (found, &(hash, _)) in found.iter_mut().zip(requests) {
-            *found = self.table.find_where(hash, |_, _| true).map(|(slot, tag)| (slot.index, tag));
+        let (slots, mut found) = (&self.table.slots, [None; CHUNK]);
+        let (mut missed, mut misses) = ([0; CHUNK], 0);
+        for (at, (found, &(hash, _))) in found.iter_mut().zip(requests).enumerate() {
+            *found = slots.find_in(self.table.first_group(hash), hash.fingerprint());
+            if found.is_none() {
+                slots.prefetch(self.table.second_group(hash));
+                (missed[misses], misses) = (at, misses + 1);
+            }
+        }
+        for &at in &missed[..misses] {
+            let (hash, _) = requests[at];
+            found[at] = slots.find_in(self.table.second_group(hash), hash.fingerprint());
         }
         let now = Instant(self.plans.clock.now_nanos());
-        verdicts.extend(requests.iter().zip(found).map(|(&(hash, n), found)| {
-            if let Some((index, tag)) = found
+        verdicts.extend(requests.iter().zip(&found).map(|(&(hash, n), found)| {
+            if let Some(found) = *found
                 && !self.may_be_paused(hash)
-                && let found = (self.table.slots.get(index), tag)
                 && let Some(decision) =
                     self.plans.decide_quickly(found, Target::Plan(0), &now, Request::take(n))
-                && let Ok(permit) = decision.verdict
+                && let Ok(receipt) = decision.receipt()
             {
-                return Ok(permit.on_plan(0));
+                return Ok(receipt.into());
             }
             // An old time can only refuse more than a fresh one, so only a refusal is asked again.
-            self.take_alone(hash, n)
+            self.take_alone(hash, n).map(Permit::from)
         }));
     }
 
     #[inline(never)]
-    fn take_alone(&self, hash: KeyHash, n: u64) -> Result<Permit, Denied> {
-        self.decide(hash, Target::Plan(0), Request::take(n)).verdict
+    fn take_alone(&self, hash: KeyHash, n: u64) -> Result<Receipt, Denied> {
+        self.decide(hash, Target::Plan(0), Request::take(n)).receipt()
     }
 }

@@ -4,7 +4,7 @@ use super::pauses::KeyPauses;
 use super::pressure::Counters;
 use super::when_full::WhenFull;
 use crate::base::sync::{AtomicU64, yield_now};
-use crate::base::{Clock, Decision, Denied, Permit, Receipt, Request, Status};
+use crate::base::{Clock, Decision, Denied, Receipt, Request, Status};
 use crate::keyed::plans::{Plans, Target};
 use crate::keyed::table::{KeyHash, Phase, Slot, Table, Tag};
 use crate::limiter::Algorithm;
@@ -38,32 +38,33 @@ impl<T: Algorithm> Store<T> {
         target: Target<'_, T::Rule>,
         request: Request,
     ) -> Decision {
-        self.table.prefetch_others(hash);
-        let decision = 'decided: {
+        self.table.prefetch_second(hash);
+        let (verdict, status) = 'decided: {
             if !self.may_be_paused(hash) {
-                if let Some(found) = self.table.find_where(hash, |_, _| true) {
+                if let Some(found) = self.table.find_quickly(hash) {
                     if let Some(decision) =
                         self.plans.decide_quickly(found, target, &self.plans.clock, request)
                     {
                         self.note(found, &decision);
-                        break 'decided decision;
+                        break 'decided (decision.receipt(), decision.status);
                     }
                 } else if request.is_plain()
                     && let Ok(verdict) = self.take_as_newcomer(hash, target, request.n)
                 {
-                    break 'decided Decision { verdict, status: Status::UNREPORTED };
+                    break 'decided (verdict, Status::UNREPORTED);
                 }
             }
-            request.outlined(|request| self.decide_slowly(hash, target, request))
+            let decision = request.outlined(|request| self.decide_slowly(hash, target, request));
+            (decision.receipt(), decision.status)
         };
-        let Target::Plan(plan) = target else { return decision };
-        Decision { verdict: decision.verdict.map(|permit| permit.on_plan(plan)), ..decision }
+        let plan = if let Target::Plan(plan) = target { plan as u8 } else { 0 };
+        Decision { verdict: verdict.map(|receipt| Receipt { plan, ..receipt }.into()), status }
     }
 
     #[inline(always)]
     pub(super) fn may_be_paused(&self, hash: KeyHash) -> bool {
         T::ADJUSTABLE && self.pause.until_nanos().is_some()
-            || T::PER_KEY && self.key_pauses.find(hash).is_some()
+            || T::PER_KEY && self.key_pauses.find(hash, &self.plans.clock).is_some()
     }
 
     /// A copy of `insert_and_decide` that is compiled for the one verb that floods of new keys use.
@@ -73,8 +74,8 @@ impl<T: Algorithm> Store<T> {
         hash: KeyHash,
         target: Target<'_, T::Rule>,
         n: u64,
-    ) -> Result<Result<Permit, Denied>, Stale> {
-        Ok(self.insert_and_decide(hash, target, Request::take(n))?.verdict)
+    ) -> Result<Result<Receipt, Denied>, Stale> {
+        Ok(self.insert_and_decide(hash, target, Request::take(n))?.receipt())
     }
 
     #[inline(never)]
@@ -96,7 +97,7 @@ impl<T: Algorithm> Store<T> {
             }
         };
         let clock = &self.plans.clock;
-        let for_key = |request| match self.key_pauses.find(hash) {
+        let for_key = |request| match self.key_pauses.find(hash, &self.plans.clock) {
             Some((pause, until_nanos)) => pause.apply(until_nanos, clock, request, &unpaused),
             None => unpaused(request),
         };
@@ -114,15 +115,15 @@ impl<T: Algorithm> Store<T> {
             && tag.is_marked() != (self.when_full == WhenFull::Evict)
             && denied != Denied::NEVER
         {
-            self.note_refusal(slot, tag);
+            self.note_refusal(slot.index, tag);
         }
     }
 
     #[cold]
-    fn note_refusal(&self, slot: Slot<'_>, tag: Tag) {
+    fn note_refusal(&self, index: usize, tag: Tag) {
         let stays = tag.is_marked() && self.count_if_lent(self.plans.clock.now_nanos());
         if !stays && tag.is(Phase::Open) {
-            slot.swap_tag(tag, tag.marked(!tag.is_marked()));
+            self.table.slots.get(index).swap_tag(tag, tag.marked(!tag.is_marked()));
         }
     }
 
@@ -135,10 +136,12 @@ impl<T: Algorithm> Store<T> {
         }
     }
 
-    /// Charges `n` on top of a permit, under the rule that the key has now. If the key's slot does not
-    /// hold the permit, that is the plan that the permit came from.
+    /// Charges `n` on top of a permit: under the plan that was named for it, or else under the rule that
+    /// the key has now, which may be a quota of its own.
     pub(crate) fn charge_more(&self, hash: KeyHash, receipt: &Receipt, n: u64) {
-        while receipt.is_counted()
+        let plan = if self.plans.has(receipt.plan.into()) { receipt.plan.into() } else { 0 };
+        while plan == 0
+            && receipt.is_counted()
             && let Some((slot, tag)) = self.table.find(hash)
         {
             if let Ok(view) = self.plans.view(slot, tag)
@@ -148,14 +151,13 @@ impl<T: Algorithm> Store<T> {
                 return;
             }
         }
-        let plan = receipt.plan.map(usize::from).filter(|&plan| self.plans.has(plan));
-        self.decide_slowly(hash, Target::Plan(plan.unwrap_or(0)), Request::force(n));
+        self.decide_slowly(hash, Target::Plan(plan), Request::force(n));
     }
 
     /// Waits for the slot's owner, if it has one.
     pub(crate) fn reset(&self, hash: KeyHash) {
         if T::PER_KEY {
-            self.key_pauses.end(hash);
+            self.key_pauses.end(hash, &self.plans.clock);
         }
         while let Some((slot, tag)) = self.table.find(hash) {
             if let Ok((evicting, ())) = self.evict(slot, tag, |_| Ok(())) {

@@ -4,14 +4,21 @@ use super::decide::Store;
 use super::when_full::WhenFull;
 use crate::base::Clock;
 use crate::keyed::plans::View;
-use crate::keyed::table::{GROUP, KeyHash, Phase, Slot, Tag};
+use crate::keyed::table::{GROUP, KeyHash, Masked, Phase, Slot, Tag};
 use crate::limiter::Algorithm;
 use crate::rule::{ONE_PERMIT, Rule, State};
 use crate::versioned::Stale;
 
 /// A newcomer looks no further than its first group while this many slots there are free, so
 /// that most lookups end there.
-const AMPLE: usize = 4;
+const AMPLE: u32 = 4;
+/// Weights stop here, which as a time is 18 years, so that there are bits left to break ties.
+const HEAVIEST: u64 = 1 << 59;
+/// Keys are ranked by whole permits, so that chance decides among the keys of a flood. Were the oldest
+/// always the one to go, a hog whose calls are further apart than that age would never be counted twice.
+/// A key that has earned back less than this ranks half a permit higher, which keeps a fast hog until
+/// its second call.
+const HEAD_START: u64 = ONE_PERMIT / 64;
 /// How many groups an estimate of the live keys reads.
 const SAMPLED_GROUPS: usize = 512;
 
@@ -22,102 +29,106 @@ pub(super) struct Full {
     pub(super) lightest: Option<(u64, usize)>,
 }
 
-/// The vacant and idle slots of one group: how many were found, and the first.
-struct FreeSlots {
-    count: usize,
-    first: usize,
+/// What a newcomer finds in one group. Bit `i` of a set stands for slot `i`.
+struct Survey {
+    group: usize,
+    vacant: u32,
+    idle: u32,
+    /// The least of `weight * 16 + order` over the live slots, where `order` breaks ties.
+    lightest: u64,
 }
 
-impl FreeSlots {
+impl Survey {
+    /// An idle key may well be back, so a vacant slot counts double. No more than [`AMPLE`] count as free.
     #[inline]
-    fn add(&mut self, slot: Slot<'_>) {
-        if self.count == 0 {
-            self.first = slot.index;
-        }
-        self.count += 1;
+    fn score(&self) -> u32 {
+        (self.vacant | self.idle).count_ones().min(AMPLE).max(self.vacant.count_ones())
+            + self.vacant.count_ones()
     }
 }
 
 impl<T: Algorithm> Store<T> {
-    /// A free slot in the emptier group. Vacant slots come first, since an idle key may well be back.
+    /// A free slot in the emptier of the key's groups.
     #[inline(always)]
     pub(super) fn find_free(&self, hash: KeyHash, now_nanos: u64) -> Result<Slot<'_>, Full> {
-        let first = self.table.first_home(hash);
-        let (mut best, mut lightest) = (self.vacant_around(first), (u64::MAX, usize::MAX));
-        if best.count < AMPLE {
-            let first_vacant = best.count;
-            self.add_idle(first, &mut best, &mut lightest, now_nanos);
-            let second = self.table.second_home(hash);
-            if second != first {
-                let mut other = self.vacant_around(second);
-                let second_vacant = other.count;
-                if best.count < AMPLE || second_vacant > 0 {
-                    self.add_idle(second, &mut other, &mut lightest, now_nanos);
-                    if other.count + second_vacant > best.count + first_vacant {
-                        best = other;
-                    }
+        let (first, second) = (self.table.first_group(hash), self.table.second_group(hash));
+        // Slots are tried in an order that depends on the newcomer, so that chance breaks ties.
+        let shuffle = hash.0 as usize % (2 * GROUP);
+        let survey = |group, shuffle| match self.when_full {
+            WhenFull::Evict => self.survey::<true>(group, shuffle, now_nanos),
+            _ => self.survey::<false>(group, shuffle, now_nanos),
+        };
+        let mut best = survey(first, shuffle);
+        let mut lightest = best.lightest;
+        if second != first
+            && best.vacant.count_ones() < AMPLE
+            && ((best.vacant | best.idle).count_ones() < AMPLE || self.vacant_in(second) != 0)
+        {
+            let other = survey(second, shuffle ^ GROUP);
+            lightest = lightest.min(other.lightest);
+            if other.score() > best.score() {
+                best = other;
+            }
+        }
+        match if best.vacant != 0 { best.vacant } else { best.idle } {
+            0 if lightest == u64::MAX => Err(Full { lightest: None }),
+            0 => {
+                let place = lightest as usize % (2 * GROUP) ^ shuffle;
+                let group = if place < GROUP { first } else { second };
+                Err(Full { lightest: Some((lightest / 16, group * GROUP + place % GROUP)) })
+            }
+            free => Ok(self.table.slots.get(best.group * GROUP + free.trailing_zeros() as usize)),
+        }
+    }
+
+    #[inline(always)]
+    fn vacant_in(&self, group: usize) -> u32 {
+        let slots = self.table.slots.group(group).enumerate();
+        let vacant = slots
+            .fold(0, |set, (place, slot)| set | u32::from(slot.tag().is(Phase::Vacant)) << place);
+        vacant & ((1 << self.table.slots.len.min(GROUP)) - 1)
+    }
+
+    /// The live slots are left out if there are ample vacant ones.
+    #[inline(never)]
+    fn survey<const BY_USE: bool>(&self, group: usize, shuffle: usize, now_nanos: u64) -> Survey {
+        let mut survey =
+            Survey { group, vacant: self.vacant_in(group), idle: 0, lightest: u64::MAX };
+        if survey.vacant.count_ones() >= AMPLE {
+            return survey;
+        }
+        // A copy, so that the compiler can work out what depends on the time only once.
+        let usual = self.plans.fixed_default();
+        for (place, slot) in self.table.slots.group(group).enumerate() {
+            let tag = slot.tag();
+            let weight = match usual {
+                Some(rule) if tag.is_open_on(0) => {
+                    weight::<BY_USE>(&rule, &Masked::new(slot, [tag; 2], 0, None), tag, now_nanos)
+                        .ok()
                 }
+                _ => None,
+            };
+            if let Some(weight) = weight.or_else(|| self.weigh::<BY_USE>(slot.index, now_nanos)) {
+                survey.idle |= u32::from(weight == 0) << place;
+                survey.lightest =
+                    survey.lightest.min(weight.min(HEAVIEST) * 16 + (place ^ shuffle) as u64);
             }
         }
-        if best.count == 0 {
-            return Err(Full { lightest: (lightest.1 != usize::MAX).then_some(lightest) });
-        }
-        Ok(self.table.slots.get(best.first))
+        survey
     }
 
-    #[inline(always)]
-    fn vacant_around(&self, home: usize) -> FreeSlots {
-        let mut free = FreeSlots { count: 0, first: 0 };
-        for slot in self.table.slots.group(home) {
-            if slot.index < self.table.slots.len && slot.tag().is(Phase::Vacant) {
-                free.add(slot);
+    /// The weight of a slot under any rule. `None` if it is vacant or has an owner.
+    #[inline(never)]
+    fn weigh<const BY_USE: bool>(&self, index: usize, now_nanos: u64) -> Option<u64> {
+        let slot = self.table.slots.get(index);
+        loop {
+            let tag = Some(slot.tag()).filter(|tag| tag.is(Phase::Open))?;
+            if let Ok(View { policy, state, .. }) = self.plans.view_as(slot, [tag; 2])
+                && let Ok(weight) = weight::<BY_USE>(&policy.rule, &state, tag, now_nanos)
+            {
+                return Some(weight);
             }
         }
-        free
-    }
-
-    /// Of equal weights the first stays the lightest, so the newcomer's hash breaks ties.
-    #[inline(always)]
-    fn add_idle(
-        &self,
-        home: usize,
-        free: &mut FreeSlots,
-        lightest: &mut (u64, usize),
-        now_nanos: u64,
-    ) {
-        for slot in self.table.slots.group(home) {
-            if free.count >= AMPLE || slot.index >= self.table.slots.len {
-                continue;
-            }
-            match self.weigh(slot, now_nanos) {
-                Some(0) => free.add(slot),
-                Some(weight) if weight < lightest.0 => *lightest = (weight, slot.index),
-                _ => {}
-            }
-        }
-    }
-
-    /// What keeps a slot from being given to another key, which is zero if the key is idle. Under
-    /// `Evict` it is what the key has used, and otherwise the time until it is idle. `None` if the
-    /// slot is vacant or has an owner.
-    #[inline(always)]
-    fn weigh(&self, slot: Slot<'_>, now_nanos: u64) -> Option<u64> {
-        let mut tag = slot.tag();
-        while tag.is(Phase::Open) {
-            let weight =
-                self.plans.view_as(slot, [tag; 2]).and_then(|View { policy, state, .. }| {
-                    if self.when_full != WhenFull::Evict {
-                        return policy.rule.idle_after(&state, now_nanos);
-                    }
-                    let used = policy.rule.used(&state, now_nanos)?;
-                    Ok(used + u64::from(used > 0 && tag.is_marked()) * ONE_PERMIT)
-                });
-            match weight {
-                Ok(weight) => return Some(weight.min(u64::MAX - 1)),
-                Err(Stale) => tag = slot.tag(),
-            }
-        }
-        None
     }
 
     /// Takes an open slot from its key, unless `check` objects to what it holds at that moment. The
@@ -156,6 +167,25 @@ impl<T: Algorithm> Store<T> {
     fn live_in(&self, groups: usize) -> usize {
         let now = self.plans.clock.now_nanos();
         let slots = self.table.slots.all().take(groups * GROUP);
-        slots.filter(|&slot| self.weigh(slot, now) > Some(0)).count()
+        slots.filter(|&slot| self.weigh::<false>(slot.index, now) > Some(0)).count()
     }
+}
+
+/// What keeps a slot from being given to another key, which is zero if the key is idle. `BY_USE`, it is a
+/// rank by what the key has used, and otherwise the time until it is idle.
+#[inline(always)]
+fn weight<const BY_USE: bool>(
+    rule: &impl Rule,
+    state: &Masked<'_>,
+    tag: Tag,
+    now_nanos: u64,
+) -> Result<u64, Stale> {
+    if !BY_USE {
+        return rule.idle_after(state, now_nanos);
+    }
+    let used = rule.used(state, now_nanos)?;
+    let rank = used.div_ceil(ONE_PERMIT)
+        + (used + HEAD_START) / ONE_PERMIT
+        + 2 * u64::from(tag.is_marked());
+    Ok(if used == 0 { 0 } else { rank })
 }

@@ -89,7 +89,7 @@ impl<T: Algorithm> Store<T> {
         // wrote to the overflow, or they see this reservation.
         fence(Ordering::SeqCst);
         let candidate = loop {
-            if let Ok(candidate) = self.fill(hash, slot, reserved, target) {
+            if let Ok(candidate) = self.fill(hash, slot, reserved, target, now) {
                 break candidate.marked(is_used && self.is_lent(now));
             }
         };
@@ -150,6 +150,7 @@ impl<T: Algorithm> Store<T> {
         slot: Slot<'_>,
         reserved: Tag,
         target: Target<'_, T::Rule>,
+        now_nanos: u64,
     ) -> Result<Tag, Stale> {
         match target {
             Target::Own(policy) => {
@@ -163,6 +164,11 @@ impl<T: Algorithm> Store<T> {
                 let source = self.plans.view(overflow, overflow.tag())?;
                 let candidate = reserved.propose(source.rule);
                 let state = Masked::new(slot, [candidate; 2], source.salt, None);
+                // A ring keeps permits that have expired, and a longer period would count them again.
+                let rule = &source.policy.rule;
+                if rule.ring_len() > 0 && rule.idle_after(&source.state, now_nanos)? == 0 {
+                    return state.fill_from(&Unused(0)).map(|()| candidate);
+                }
                 state.fill_from(&source.state).map(|()| candidate)
             }
         }

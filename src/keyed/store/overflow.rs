@@ -33,9 +33,15 @@ impl<T: Algorithm> Store<T> {
         let (overflow, now) = (Pinned::new(first)?, Instant(now_nanos));
         let wait_nanos = full.lightest.map_or(1, |(wait_nanos, _)| wait_nanos);
         let (lendable, lender) = match target {
-            Target::Plan(plan) if self.when_full == WhenFull::Share => {
-                (Self::lendable(policy, &overflow, now_nanos, wait_nanos)?, plan)
-            }
+            Target::Plan(plan) if self.when_full == WhenFull::Share => (
+                Self::lendable(
+                    policy,
+                    &overflow,
+                    now_nanos,
+                    (!request.is_forced()).then_some(wait_nanos),
+                )?,
+                plan,
+            ),
             _ => (0, 0),
         };
         let reaches_rule = policy.reaches_rule(&request);
@@ -74,25 +80,27 @@ impl<T: Algorithm> Store<T> {
         Ok(decision)
     }
 
-    /// The most that the overflow lends, when a slot will be free in `wait_nanos`.
+    /// The most that the overflow lends, when a slot will be free in `wait_nanos`. A charge cannot be
+    /// refused, so it comes with no such time, and can have all that is left.
     #[inline(always)]
     fn lendable(
         policy: &Policy<T::Rule>,
         overflow: &impl State<Stale = Stale>,
         now_nanos: u64,
-        wait_nanos: u64,
+        wait_nanos: Option<u64>,
     ) -> Result<u64, Stale> {
         let owed_nanos = policy.rule.idle_after(overflow, now_nanos)?;
-        if owed_nanos > wait_nanos {
+        let in_time = match wait_nanos {
+            Some(wait_nanos) if owed_nanos > wait_nanos => 0,
+            Some(wait_nanos) => policy.rule.earned_back_within(owed_nanos, wait_nanos, now_nanos),
+            None => u64::MAX,
+        };
+        if in_time == 0 {
             return Ok(0);
         }
-        let in_time = policy.rule.earned_back_within(owed_nanos, wait_nanos, now_nanos);
-        if in_time <= 1 {
-            return Ok(in_time);
-        }
-        // The slots may all be deep in debt, which must not become the debt of the overflow.
+        // The overflow never goes into debt, which other keys would pay for longer than one refill.
         let (_, gauge) = policy.rule.decide(overflow, &Instant(now_nanos), Request::STATUS)?;
-        Ok(in_time.min(gauge.remaining.max(1)))
+        Ok(in_time.min(gauge.remaining.max((owed_nanos == 0).into())))
     }
 
     #[inline(never)]

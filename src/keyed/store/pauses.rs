@@ -12,7 +12,7 @@ use crate::base::sync::{AtomicU64, Mutex, Ordering};
 use crate::keyed::table::{KeyHash, reduce};
 use crate::versioned::Pause;
 
-/// Together they have 22 million entries.
+/// Together they have 44 million entries.
 const SEGMENTS: usize = 12;
 
 #[derive(Default)]
@@ -22,26 +22,42 @@ struct Entry {
     pause: Pause,
 }
 
-type Bucket = [Entry; 4];
+type Bucket = [Entry; 8];
+
+struct Segment {
+    /// Lasts as long as the longest pause here, so that a lookup can skip a segment that has none.
+    longest: Pause,
+    buckets: Box<[Bucket]>,
+}
+
+impl Segment {
+    fn bucket(&self, hash: KeyHash) -> &Bucket {
+        &self.buckets[reduce(hash.0, self.buckets.len())]
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct KeyPauses {
-    segments: [OnceLock<Box<[Bucket]>>; SEGMENTS],
+    segments: [OnceLock<Segment>; SEGMENTS],
     /// Held while a pause is set. Decisions never take it.
     writing: Mutex<()>,
 }
 
 impl KeyPauses {
-    #[inline]
-    fn entries(&self, hash: KeyHash) -> impl Iterator<Item = &Entry> {
-        let segments = self.segments.iter().map_while(OnceLock::get);
-        segments.flat_map(move |buckets| &buckets[reduce(hash.0, buckets.len())])
+    fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().map_while(OnceLock::get)
     }
 
     /// The key's pause and when it ends, if it has had one lately.
     #[inline]
-    pub(super) fn find(&self, hash: KeyHash) -> Option<(&Pause, u64)> {
-        self.entries(hash).find_map(|entry| {
+    pub(super) fn find(&self, hash: KeyHash, clock: &impl Clock) -> Option<(&Pause, u64)> {
+        let in_use = self.segments().filter(|segment| {
+            segment
+                .longest
+                .until_nanos()
+                .is_some_and(|until| !segment.longest.forget(until, clock.now_nanos()))
+        });
+        in_use.flat_map(|segment| segment.bucket(hash)).find_map(|entry| {
             // In the other order, the entry could pass to another key in between, with its pause.
             let until_nanos = entry.pause.until_nanos()?;
             (entry.key.load(Ordering::Relaxed) == hash.0).then_some((&entry.pause, until_nanos))
@@ -51,20 +67,28 @@ impl KeyPauses {
     pub(crate) fn extend(&self, hash: KeyHash, clock: &impl Clock, by: Duration) {
         let _only_writer = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         let now = clock.now_nanos();
+        let entries = || {
+            self.segments().flat_map(|own| own.bucket(hash).iter().map(move |entry| (own, entry)))
+        };
         for (index, segment) in self.segments.iter().enumerate() {
-            segment.get_or_init(|| (0..1 << (2 * index)).map(|_| Bucket::default()).collect());
-            let own = self.entries(hash).find(|entry| entry.key.load(Ordering::Relaxed) == hash.0);
-            if let Some(entry) =
-                own.or_else(|| self.entries(hash).find(|entry| entry.pause.is_forgotten(now)))
+            let buckets = || (0..1 << (2 * index)).map(|_| Bucket::default()).collect();
+            segment.get_or_init(|| Segment { longest: Pause::default(), buckets: buckets() });
+            let own = entries().find(|(_, entry)| entry.key.load(Ordering::Relaxed) == hash.0);
+            let is_free = |entry: &Entry| {
+                entry.pause.until_nanos().is_none_or(|until| entry.pause.forget(until, now))
+            };
+            if let Some((segment, entry)) =
+                own.or_else(|| entries().find(|(_, entry)| is_free(entry)))
             {
                 entry.key.store(hash.0, Ordering::Relaxed);
-                return entry.pause.extend(clock, by);
+                entry.pause.extend(clock, by);
+                return segment.longest.extend(clock, by);
             }
         }
     }
 
-    pub(super) fn end(&self, hash: KeyHash) {
+    pub(super) fn end(&self, hash: KeyHash, clock: &impl Clock) {
         let _only_writer = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        self.find(hash).inspect(|(pause, _)| pause.end());
+        self.find(hash, clock).inspect(|(pause, _)| pause.end());
     }
 }

@@ -15,7 +15,7 @@ pub struct Pressure {
 
 impl Pressure {
     /// About how many keys are live, as a part of `max_keys`. New keys begin to find no room at about
-    /// 1.5, and every slot is taken at 1.9.
+    /// 1.25, and every slot is taken at 1.9.
     ///
     /// It comes from a sample of 4,096 slots, and is normally within 0.03 of the truth.
     pub fn fullness(&self) -> f64 {
@@ -25,7 +25,7 @@ impl Pressure {
     /// The requests that were refused for want of a slot, or for what other keys had used.
     ///
     /// A key that began with other keys' use has all of its refusals counted, until one period after
-    /// the overflow has earned everything back.
+    /// the overflow has earned everything back. A call that asks several times, as a waiter does, counts each time.
     pub fn refused(&self) -> u64 {
         self.refused
     }

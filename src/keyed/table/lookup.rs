@@ -3,9 +3,6 @@
 //! A key lives in one of two groups of eight slots, so a lookup reads at most 16 tags and the table
 //! never grows, rehashes or needs sweeping. A new key goes to the emptier group, which keeps the
 //! groups so even that `max_keys` live keys fit in 1.9 times as many slots.
-//!
-//! In each group a key has a *home* slot, where both searching and filling start. Most keys get their
-//! first home, so the processor predicts the match and reads the clock while the slot is being fetched.
 
 use super::slot::{GROUP, Layout, Slot, Slots};
 use super::tag::{Fingerprint, Tag};
@@ -24,10 +21,10 @@ impl KeyHash {
         Self((hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93))
     }
 
-    /// From the low bits, since the high ones choose the first home.
+    /// From the low bits, since the high ones choose the first group.
     #[inline]
     pub(crate) fn fingerprint(self) -> Fingerprint {
-        Fingerprint::of(self.0 << 24)
+        Fingerprint::of(self.0)
     }
 }
 
@@ -54,28 +51,39 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn first_home(&self, hash: KeyHash) -> usize {
-        reduce(hash.0, self.groups * GROUP)
+    pub(crate) fn first_group(&self, hash: KeyHash) -> usize {
+        reduce(hash.0, self.groups)
     }
 
-    /// It is in another group than the first, unless there is only one.
+    /// It is another than the first, unless there is only one.
     #[inline]
-    pub(crate) fn second_home(&self, hash: KeyHash) -> usize {
-        let second = self.first_home(hash) + GROUP * (1 + reduce(mix(hash.0), self.groups - 1));
-        second.checked_sub(self.groups * GROUP).unwrap_or(second)
+    pub(crate) fn second_group(&self, hash: KeyHash) -> usize {
+        let second = self.first_group(hash) + 1 + reduce(mix(hash.0), self.groups - 1);
+        second.checked_sub(self.groups).unwrap_or(second)
     }
 
     /// Every slot that the key can have.
     pub(crate) fn around(&self, hash: KeyHash) -> impl Iterator<Item = Slot<'_>> {
-        self.slots.group(self.first_home(hash)).chain(self.slots.group(self.second_home(hash)))
+        self.slots.group(self.first_group(hash)).chain(self.slots.group(self.second_group(hash)))
     }
 
-    /// Fetches the likeliest cache lines after the first home's, so that their misses overlap.
+    /// Fetches the second group beside the first, so that their cache misses overlap.
     #[inline(always)]
-    pub(crate) fn prefetch_others(&self, hash: KeyHash) {
+    pub(crate) fn prefetch_second(&self, hash: KeyHash) {
         if self.groups > Self::CACHED_GROUPS {
-            self.slots.prefetch(self.second_home(hash));
-            self.slots.prefetch(self.first_home(hash) ^ (GROUP / 2));
+            self.slots.prefetch(self.second_group(hash));
+        }
+    }
+
+    /// A slot whose tag names the key, in any phase. While the key is being inserted or evicted, it may
+    /// not be the slot that is in use.
+    #[inline(always)]
+    pub(crate) fn find_quickly(&self, hash: KeyHash) -> Option<(Slot<'_>, Tag)> {
+        match self.slots.find_in(self.first_group(hash), hash.fingerprint()) {
+            None if self.groups > 1 => {
+                self.slots.find_in(self.second_group(hash), hash.fingerprint())
+            }
+            found => found,
         }
     }
 
@@ -86,19 +94,12 @@ impl Table {
         hash: KeyHash,
         mut test: impl FnMut(Slot<'_>, Tag) -> bool,
     ) -> Option<(Slot<'_>, Tag)> {
-        for slot in self.slots.group(self.first_home(hash)) {
-            let tag = slot.tag();
-            if tag.key() == hash.fingerprint() && test(slot, tag) {
-                return Some((slot, tag));
-            }
-        }
-        if self.groups == 1 {
-            return None;
-        }
-        for slot in self.slots.group(self.second_home(hash)) {
-            let tag = slot.tag();
-            if tag.key() == hash.fingerprint() && test(slot, tag) {
-                return Some((slot, tag));
+        for &group in &[self.first_group(hash), self.second_group(hash)][..self.groups.min(2)] {
+            for slot in self.slots.group(group) {
+                let tag = slot.tag();
+                if tag.key() == hash.fingerprint() && test(slot, tag) {
+                    return Some((slot, tag));
+                }
             }
         }
         None

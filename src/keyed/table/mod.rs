@@ -5,7 +5,7 @@ mod masked;
 mod slot;
 mod tag;
 
-pub(super) use lookup::{KeyHash, Table, reduce};
-pub(super) use masked::Masked;
-pub(super) use slot::{GROUP, Layout, Slot, Slots};
-pub(super) use tag::{Phase, RuleId, Tag};
+pub(crate) use lookup::{KeyHash, Table, reduce};
+pub(crate) use masked::Masked;
+pub(crate) use slot::{GROUP, Layout, Slot, Slots};
+pub(crate) use tag::{Phase, RuleId, Tag};

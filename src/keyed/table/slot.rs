@@ -1,6 +1,8 @@
 //! The memory of the slots. A slot is a [`Tag`], a head, a ring, and in some tables a quota.
 
-use super::tag::{Phase, Tag};
+use std::hint::select_unpredictable;
+
+use super::tag::{Fingerprint, Phase, Tag};
 use crate::base::ConfigError;
 use crate::base::sync::{AtomicU64, Ordering, advise_huge_pages, prefetch};
 use crate::rule::{PackedQuota, swap};
@@ -76,25 +78,45 @@ impl Slots {
         (0..self.len).map(|index| self.get(index))
     }
 
-    /// Starts fetching the cache line of a slot's tag and head.
+    /// Starts fetching a group's two cache lines.
     #[inline]
-    pub(crate) fn prefetch(&self, index: usize) {
-        prefetch(self.groups.as_ptr().cast::<Pair>().wrapping_add(index));
+    pub(crate) fn prefetch(&self, group: usize) {
+        let first = self.groups.as_ptr().wrapping_add(group).cast::<Pair>();
+        prefetch(first);
+        prefetch(first.wrapping_add(GROUP / 2));
     }
 
     #[inline]
-    pub(crate) fn prefetch_quota(&self, index: usize) {
-        prefetch(self.quotas.as_ptr().wrapping_add(index));
+    pub(crate) fn prefetch_with_quotas(&self, group: usize) {
+        self.prefetch(group);
+        let quotas = self.quotas.as_ptr().wrapping_add(group * GROUP).cast::<u8>();
+        (0..size_of::<[QuotaCopies; GROUP]>())
+            .step_by(64)
+            .for_each(|at| prefetch(quotas.wrapping_add(at)));
     }
 
-    /// All [`GROUP`] slots, so that a scan unrolls. Those past `len` stay vacant.
-    ///
-    /// The slot at `home` comes first, and then the rest of its cache line.
+    /// All [`GROUP`] slots of a group, so that a scan unrolls. Those past `len` stay vacant.
     #[inline]
-    pub(crate) fn group(&self, home: usize) -> impl Iterator<Item = Slot<'_>> {
-        let pairs = &self.groups[home / GROUP].0;
-        let indices = (0..GROUP).map(move |step| home ^ step);
-        indices.map(move |index| Slot { pair: &pairs[index % GROUP], slots: self, index })
+    pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = Slot<'_>> {
+        let pairs = self.groups[group].0.iter().enumerate();
+        pairs.map(move |(place, pair)| Slot { pair, slots: self, index: group * GROUP + place })
+    }
+
+    /// A slot of the group whose tag names the key. Where it is cannot be predicted, so the scan has no
+    /// branches.
+    #[inline(always)]
+    pub(crate) fn find_in(&self, group: usize, key: Fingerprint) -> Option<(Slot<'_>, Tag)> {
+        let (pairs, mut found) = (&self.groups[group].0, GROUP);
+        for (place, pair) in pairs.iter().enumerate() {
+            // It is only a hint, as the tag is loaded again.
+            found = select_unpredictable(
+                Tag(pair.tag.load(Ordering::Relaxed)).key() == key,
+                place,
+                found,
+            );
+        }
+        let slot = Slot { pair: pairs.get(found)?, slots: self, index: group * GROUP + found };
+        Some((slot, slot.tag())).filter(|(_, tag)| tag.key() == key)
     }
 }
 

@@ -103,7 +103,7 @@ pub(crate) struct Fingerprint(u64);
 impl Fingerprint {
     #[inline]
     pub(crate) fn of(hash: u64) -> Self {
-        Self(hash >> KEY.shift)
+        Self(hash % (1 << KEY.bits))
     }
 }
 
@@ -246,7 +246,7 @@ impl Tag {
 
     #[inline]
     pub(crate) fn vacate(self) -> Self {
-        self.step(&[Phase::Aborted, Phase::Evicting], Phase::Vacant)
+        self.set(KEY, 0).step(&[Phase::Aborted, Phase::Evicting], Phase::Vacant)
     }
 
     #[inline]
