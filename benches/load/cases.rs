@@ -75,6 +75,7 @@ pub const BUCKETS: &[Entry] = &[
     ("better-bucket", better_bucket),
     ("ratelock", ratelock),
     ("leaky-bucket", leaky_bucket),
+    ("gardal", gardal),
     ("mutex bucket", mutex_bucket),
 ];
 
@@ -251,6 +252,15 @@ fn leaky_bucket(at: Setting) -> Arc<dyn Load> {
         .refill((at.per_second / refills_per_second) as usize)
         .build();
     load(move |_| limiter.try_acquire(1))
+}
+
+/// On its precise clock from quanta, as governor is. Its default is the slower one of the system.
+fn gardal(at: Setting) -> Arc<dyn Load> {
+    let limit = gardal::Limit::per_second_and_burst(non_zero(at.per_second), non_zero(at.burst));
+    let limiter = gardal::TokenBucket::with_clock(limit, gardal::QuantaClock::default());
+    limiter.saturating_consume(non_zero(at.burst));
+    limiter.add_tokens(at.initial());
+    load(move |_| limiter.try_consume_one())
 }
 
 /// What one would write by hand: the time at which the bucket is full, behind a lock.

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use crate::chart::Chart;
 use crate::load::cases::{Entry, GOVERNOR, GRANTING, PLAIN, SHARDED};
-use crate::load::keyed::{self, AN_HOUR, LASTING, pick};
-use crate::load::{Load, cases::non_zero, load, together};
+use crate::load::keyed::{self, AN_HOUR, BATCH_LEN, LASTING, pick};
+use crate::load::{Case, Load, cases::non_zero, load, together};
 use crate::page::{Outcome, Page, Table, counted, grouped, label};
 use crate::rounds::quartiles;
 
@@ -15,14 +15,19 @@ const TIMER_ALONE: Entry = ("the timer alone", |_| load(|_| true));
 
 /// Times the calls numbered `0..calls`, and sorts their nanoseconds. All of them must pass.
 fn time_each(limiter: &dyn Load, threads: usize, calls: u64) -> Vec<u32> {
-    let (each, next) = (calls / threads as u64, AtomicU64::new(0));
+    time_runs(limiter, threads, calls, 1)
+}
+
+/// The same for runs of `len` calls.
+fn time_runs(limiter: &dyn Load, threads: usize, runs: u64, len: u64) -> Vec<u32> {
+    let (each, next) = (runs / threads as u64, AtomicU64::new(0));
     let times = together(threads, || {
         let mut times = vec![u32::MAX; each as usize];
-        for (call, time) in (next.fetch_add(each, Relaxed)..).zip(&mut times) {
+        for (run, time) in (next.fetch_add(each, Relaxed)..).zip(&mut times) {
             let start = Instant::now();
-            let granted = limiter.decide(call, 1);
+            let granted = limiter.decide(run * len, len);
             *time = start.elapsed().as_nanos().try_into().unwrap_or(u32::MAX);
-            assert_eq!(granted, 1, "a call that was timed as a grant was refused");
+            assert_eq!(granted, len, "a call that was timed as a grant was refused");
         }
         times
     });
@@ -68,6 +73,30 @@ pub fn unkeyed(page: &Page) -> Outcome {
         panels,
     };
     page.put_chart("latency.svg", &chart.svg()?)
+}
+
+/// The tails of known keys: of one call, and of 32, which a batch makes at once.
+pub fn keyed_tails(page: &Page) -> Outcome {
+    const PERCENTS: [f64; 3] = [50.0, 99.0, 99.9];
+    let mut table = Table::new(3, &["keys", "calls", "limiter", "p50", "p99", "p99.9"]);
+    for keys in [1_000, 1_000_000] {
+        let [governor, single, batches, ..] = &keyed::known_keys("", keys).cases[..] else {
+            unreachable!()
+        };
+        for (len, cases) in [(1, [governor, single]), (BATCH_LEN, [governor, batches])] {
+            let measure = |case: &Case| {
+                let times = time_runs(&*(case.prepare)(), 2, 1_000_000 / len, len);
+                PERCENTS.map(|percent| percentile(&times, percent) as f64)
+            };
+            let rounds = [(); 7].map(|()| cases.map(measure));
+            for (index, case) in cases.iter().enumerate() {
+                let median = |at: usize| quartiles(rounds.iter().map(|round| round[index][at]))[1];
+                let cells = [0, 1, 2].map(|at| grouped(median(at) as u64));
+                table.row(&[[grouped(keys), len.to_string(), label(case.name)], cells].concat());
+            }
+        }
+    }
+    page.put("keyed-tails", &table.0)
 }
 
 pub fn keyed(page: &Page) -> Outcome {

@@ -7,6 +7,7 @@
 use clap::{Parser, ValueEnum};
 
 mod chart;
+mod flood;
 mod latency;
 #[path = "../load/mod.rs"]
 mod load;
@@ -36,8 +37,10 @@ struct Args {
 enum Part {
     Throughput,
     Keyed,
+    Flood,
     Latency,
     KeyedLatency,
+    KeyedTails,
     Memory,
     FalseRefusals,
     Sharing,
@@ -57,6 +60,8 @@ fn main() -> page::Outcome {
         match part {
             Part::Throughput => throughput::unkeyed(&page),
             Part::Keyed => throughput::keyed(&page),
+            Part::Flood => flood::report(&page),
+            Part::KeyedTails => latency::keyed_tails(&page),
             Part::Latency => latency::unkeyed(&page),
             Part::KeyedLatency => latency::keyed(&page),
             Part::Memory => memory::report(&page),

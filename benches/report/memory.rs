@@ -1,10 +1,11 @@
 //! The heap that keyed limiters hold, as the allocator counts it.
 
 use std::alloc::System;
+use std::hash::Hash;
 
 use cap::Cap;
 use governor::RateLimiter;
-use tidegate::TokenBucket;
+use tidegate::{Keyed, Limiter, PerKeyQuotas, Quota, TokenBucket};
 
 use crate::load::cases::non_zero;
 use crate::load::keyed::{self, AN_HOUR, CHURN_ROOM, FLEETING, LASTING};
@@ -71,6 +72,20 @@ pub fn report(page: &Page) -> Outcome {
                 limiter.try_acquire(&text(key), AN_HOUR.into()).is_ok() && limiter.overflows() == 0
             },
         ),
+    ]);
+    fn with_quotas<K: Hash + ?Sized>() -> Keyed<PerKeyQuotas<TokenBucket>, K> {
+        let builder = TokenBucket::builder(LASTING.bucket()).keyed().per_key_quotas();
+        builder.max_keys(KEYS as usize).build().unwrap()
+    }
+    let quota = |key| Quota::per_day(1 + key);
+    table.row(&[
+        label("Keyed<TokenBucket>, a quota for each key"),
+        bytes_per_key(with_quotas, |limiter, key| {
+            limiter.key(&key).quota(quota(key)).unwrap().try_acquire(1 + key).is_ok()
+        }),
+        bytes_per_key(with_quotas, |limiter, key| {
+            limiter.key(&text(key)).quota(quota(key)).unwrap().try_acquire(1 + key).is_ok()
+        }),
     ]);
     page.put("bytes-per-key", &table.0)?;
 
