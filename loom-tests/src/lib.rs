@@ -30,6 +30,7 @@ mount! {
     anchor: "../../src/clock/anchor.rs",
     combined: "../../src/combined/mod.rs",
     concurrency: "../../src/concurrency/mod.rs",
+    election: "../../src/keyed/store/election.rs",
     keyed: "../../src/keyed/mod.rs",
     limiter: "../../src/limiter/mod.rs",
     limits: "../../src/wait/limits.rs",

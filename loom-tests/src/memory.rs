@@ -149,10 +149,14 @@ pub(crate) fn in_loom() -> bool {
     MEMORY.with_borrow(|memory| memory.in_loom)
 }
 
+/// Whether loom is scheduling the threads.
+pub(crate) fn is_racing() -> bool {
+    MEMORY.with_borrow(|memory| memory.mode != Mode::Serial)
+}
+
 /// Runs `action` if loom is scheduling the threads.
 pub(crate) fn with_loom<T>(action: impl FnOnce() -> T) -> Option<T> {
-    let racing = MEMORY.with_borrow(|memory| memory.mode != Mode::Serial);
-    (racing && !thread::panicking()).then(|| keeping_local(action))
+    (is_racing() && !thread::panicking()).then(|| keeping_local(action))
 }
 
 /// Runs something during which other threads may run.

@@ -48,7 +48,7 @@ pub(super) fn pro<T: Algorithm + 'static>(
     on_plan("pro", key, step)
 }
 
-fn reset<T: Algorithm + 'static>(key: &'static str) -> Step<Table<T>> {
+pub(super) fn reset<T: Algorithm + 'static>(key: &'static str) -> Step<Table<T>> {
     let reset = move |table: &Table<T>| {
         table.reset(key);
         0

@@ -1,0 +1,304 @@
+//! Each pair of operations on the table of keys. The table has two slots, unless a model says otherwise.
+//!
+//! A whole insertion or move has too many interleavings, so those have a bound here. `election` and
+//! `versioned` search their decisive steps without one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::keyed::{FREE, PRO, Table, key, pro, reset, table};
+use crate::adjustable::Adjustable;
+use crate::base::Quota;
+use crate::keyed::{PerKeyQuotas, WhenFull};
+use crate::limiter::{Limiter, TokenBucket};
+use crate::race::Race;
+use crate::steps::*;
+
+type Buckets = Table<TokenBucket>;
+
+/// `a` has used one permit, and `b` two.
+fn full(when_full: WhenFull) -> Race<Buckets> {
+    Race::on(move || table(TokenBucket::builder(FREE), when_full))
+        .before([key("a", take_as("old", 1)), key("b", take(2))])
+}
+
+fn left(keys: [&'static str; 3]) -> [Step<Buckets>; 3] {
+    keys.map(|name| key(name, remaining()))
+}
+
+#[test]
+fn a_grant_races_a_grant() {
+    full(WhenFull::Share).thread([key("a", take(1))]).thread([key("a", take(1))]).assert_atomic();
+}
+
+#[test]
+fn a_grant_races_a_reset() {
+    let race = full(WhenFull::Share).thread([key("a", take(2))]).thread([reset("a")]);
+    race.after([key("a", drain())]).assert_atomic();
+}
+
+#[test]
+fn a_refund_races_a_reset() {
+    let race = full(WhenFull::Share).thread([key("a", refund("old"))]).thread([reset("a")]);
+    race.after([key("a", drain())]).assert_atomic();
+}
+
+#[test]
+fn a_grant_races_a_move() {
+    let race = full(WhenFull::Share).thread([key("a", take(1))]).thread([pro("a", take(1))]);
+    race.after([pro("a", drain())]).bounded(3).assert_atomic();
+}
+
+#[test]
+fn a_refund_races_a_move() {
+    let race = full(WhenFull::Share).thread([key("a", refund("old"))]).thread([pro("a", take(1))]);
+    race.after([pro("a", drain())]).bounded(3).assert_atomic();
+}
+
+#[test]
+fn a_refund_races_an_eviction() {
+    full(WhenFull::Evict)
+        .thread([key("a", refund("old"))])
+        .thread([key("c", take(1))])
+        .after(left(["a", "b", "c"]))
+        .bounded(3)
+        .assert_atomic();
+}
+
+#[test]
+fn a_refusal_marks_a_key_while_another_thread_charges_it() {
+    full(WhenFull::Evict)
+        .thread([key("a", take(2))])
+        .thread([key("a", take(1))])
+        .after([key("a", remaining())])
+        .assert_atomic();
+}
+
+#[test]
+fn two_keys_borrow_the_last_loan() {
+    full(WhenFull::Share)
+        .before([key("c", take(1))])
+        .thread([key("d", take(1))])
+        .thread([key("e", take(1))])
+        .assert_atomic();
+}
+
+/// Whatever the keys got and can still get beyond their three bursts of two must have been counted.
+fn forgives_only_what_it_counts(race: Race<Buckets>, used_before: u64, keys: u64) {
+    let forgiven = Step::new("forgiven", |table: &Buckets| table.pressure().forgiven_permits());
+    race.after([forgiven]).after(left(["a", "b", "c"])).assert_always(move |outcome| {
+        let forgiven = outcome.after[0];
+        used_before + outcome.total() - forgiven == 2 * keys + forgiven
+    });
+}
+
+#[test]
+fn a_grant_races_its_keys_eviction() {
+    let race = full(WhenFull::Evict).thread([key("a", take(1))]).thread([key("c", take(1))]);
+    forgives_only_what_it_counts(race.bounded(2), 3, 3);
+}
+
+#[test]
+fn two_threads_evict_for_one_key() {
+    let race = full(WhenFull::Evict).thread([key("c", take(1))]).thread([key("c", take(1))]);
+    forgives_only_what_it_counts(race.bounded(2), 3, 3);
+}
+
+/// Sixteen slots in two groups. All but `a` have used two permits.
+fn two_groups() -> Race<Buckets> {
+    const OTHERS: [&str; 15] =
+        ["d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q", "b"];
+    let builder = || TokenBucket::builder(FREE).keyed().max_keys(5).hasher(Default::default());
+    Race::on(move || builder().when_full(WhenFull::Evict).build().unwrap().into())
+        .before([key("a", take(1))])
+        .before(OTHERS.map(|name| key(name, take(2))))
+}
+
+#[test]
+fn in_two_groups_a_key_that_two_threads_evict_for_has_one_limit() {
+    two_groups()
+        .thread([key("c", take(2))])
+        .thread([key("c", take(1))])
+        .after([key("c", drain())])
+        .bounded(2)
+        .assert_always(|outcome| outcome.total() == 2);
+}
+
+#[test]
+fn in_two_groups_a_stalled_grant_never_charges_the_key_that_evicted_it() {
+    two_groups()
+        .thread([key("a", refund("none")), key("a", take(1))])
+        .thread([key("c", take(1))])
+        .bounded(2)
+        .assert_always(|outcome| outcome.threads == [vec![0, 1], vec![1]]);
+}
+
+/// The slot's count of keys has four bits, so sixteen keys bring its tag back. The grant can then be
+/// refused for a head that was not its key's, but nothing is spent twice.
+#[test]
+fn a_grant_stalls_while_the_generation_wraps() {
+    full(WhenFull::Share)
+        .thread([key("a", take(1))])
+        .thread((0..16).flat_map(|_| [reset("a"), key("a", take(1))]))
+        .after([key("a", drain())])
+        .bounded(1)
+        .assert_always(|outcome| {
+            outcome.after[0] == 1 || outcome.after[0] + 1 == outcome.threads[0][0]
+        });
+}
+
+fn batch(keys: [&'static str; 2]) -> Step<Buckets> {
+    Step::new(format!("batch of {keys:?}"), move |table: &Buckets| {
+        let mut verdicts = Vec::new();
+        table.try_acquire_batch(keys.map(|key| (key, 1)), &mut verdicts);
+        verdicts.iter().filter(|verdict| verdict.is_ok()).count() as u64
+    })
+}
+
+#[test]
+fn a_batch_is_not_refused_for_its_old_time() {
+    full(WhenFull::Share)
+        .thread([batch(["a", "b"])])
+        .thread([advance_ms(1_000), key("a", take(1))])
+        .after([key("a", drain()), key("b", drain())])
+        .assert_always(|outcome| outcome.threads[0][0] >= 1 && outcome.total() == 3);
+}
+
+#[test]
+fn a_batch_races_the_reuse_of_its_keys_slot() {
+    full(WhenFull::Refuse)
+        .thread([batch(["a", "a"])])
+        .thread([advance_ms(1_000), key("c", take(1))])
+        .after([key("a", drain())])
+        .bounded(2)
+        .assert_always(|outcome| outcome.threads[0][0] + outcome.after[0] <= 2);
+}
+
+type OwnQuotas = Table<PerKeyQuotas<TokenBucket>>;
+
+fn own(quota: Quota, step: Step<dyn Limiter>) -> Step<OwnQuotas> {
+    let part = move |table: &OwnQuotas| Box::new(table.key_owned("a").quota(quota).unwrap()) as _;
+    step.on(&format!("at {quota}"), part)
+}
+
+fn own_quotas() -> Race<OwnQuotas> {
+    let builder = || TokenBucket::builder(FREE).keyed().per_key_quotas().max_keys(1);
+    Race::on(move || Arc::new(builder().hasher(Default::default()).build().unwrap()))
+}
+
+const FAST: Quota = Quota::per_second(100).burst(4);
+
+#[test]
+fn a_grant_races_a_change_of_its_keys_quota() {
+    own_quotas()
+        .before([own(FREE, take(1))])
+        .thread([own(FREE, take(1))])
+        .thread([own(PRO, take(1))])
+        .after([own(PRO, drain())])
+        .bounded(3)
+        .assert_atomic();
+}
+
+#[test]
+fn a_status_stalls_across_two_changes_of_its_keys_quota() {
+    own_quotas()
+        .before([own(FREE, take(1))])
+        .thread([own(FAST, remaining())])
+        .thread([own(PRO, take(1)), own(FAST, take(1))])
+        .bounded(2)
+        .assert_atomic();
+}
+
+#[test]
+fn two_quotas_insert_one_key() {
+    own_quotas()
+        .thread([own(FREE, take(1))])
+        .thread([own(PRO, take(1))])
+        .after([own(PRO, drain())])
+        .bounded(2)
+        .assert_atomic();
+}
+
+/// The count of moves has five bits, so 32 changes bring the tag back, here with another quota.
+#[test]
+fn a_grant_stalls_while_the_count_of_moves_wraps() {
+    let quota = |number| Quota::per_second(number).burst(50);
+    own_quotas()
+        .before([own(quota(1), take(1))])
+        .thread([own(quota(1), take(1))])
+        .thread((2..34).map(|number| own(quota(number), take(1))))
+        .after([own(quota(1), drain())])
+        .bounded(1)
+        .assert_always(|outcome| 1 + outcome.total() == 50);
+}
+
+fn pause(key: &'static str) -> Step<OwnQuotas> {
+    let pause = move |table: &OwnQuotas| {
+        table.key(key).quota(FREE).unwrap().pause_for(Duration::from_secs(1));
+        0
+    };
+    Step::new(format!("pause {key}"), pause).may_wait()
+}
+
+#[test]
+fn a_pause_that_takes_over_an_entry_does_not_hold_its_last_key() {
+    own_quotas()
+        .before([pause("a"), advance_ms(5_000)])
+        .thread([own(FREE, remaining())])
+        .thread([pause("b")])
+        .assert_atomic();
+}
+
+#[test]
+fn a_pause_races_the_end_of_the_last_one_being_forgotten() {
+    own_quotas()
+        .before([pause("a"), advance_ms(5_000)])
+        .thread([own(FREE, remaining())])
+        .thread([pause("a")])
+        .after([own(FREE, remaining())])
+        .assert_atomic();
+}
+
+type Changing = Table<Adjustable<TokenBucket>>;
+
+/// Gives the limit of the named plan, or zero if there is none.
+fn limit_of(plan: &'static str) -> Step<Changing> {
+    Step::new(format!("limit of {plan}"), move |table: &Changing| {
+        table.key("a").plan(plan).map_or(0, |key| key.status().limit())
+    })
+}
+
+fn add(plan: &'static str) -> Step<Changing> {
+    let add = move |table: &Changing| table.set_plan(plan, FAST).map(|()| 0).unwrap();
+    Step::new(format!("add {plan}"), add).may_wait()
+}
+
+fn remove(plan: &'static str) -> Step<Changing> {
+    let remove = move |table: &Changing| table.remove_plan(plan).map(|()| 0).unwrap();
+    Step::new(format!("remove {plan}"), remove).may_wait()
+}
+
+/// The places for plans are all taken, and that of `pro` is free again.
+fn crowded() -> Race<Changing> {
+    Race::on(|| {
+        let table = table(TokenBucket::builder(FREE).adjustable(), WhenFull::Share);
+        (2..32).for_each(|number| table.set_plan(&number.to_string(), FREE).unwrap());
+        table
+    })
+    .before([pro("a", take(1)), remove("pro")])
+}
+
+#[test]
+fn a_plan_is_added_in_a_removed_ones_place_while_it_is_looked_up() {
+    crowded().thread([limit_of("new")]).thread([add("new")]).assert_atomic();
+}
+
+#[test]
+fn a_plan_is_added_in_a_removed_ones_place_while_its_key_leaves() {
+    crowded()
+        .thread([key("a", take(1))])
+        .thread([add("new")])
+        .after([key("a", drain())])
+        .bounded(2)
+        .assert_atomic();
+}
