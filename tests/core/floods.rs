@@ -249,3 +249,12 @@ fn eviction_catches_a_hog_whose_calls_are_further_apart_than_a_flood_key_lasts()
     });
     assert!((20..40).contains(&granted), "{granted}");
 }
+
+#[test]
+fn hogs_do_not_take_one_slot_from_each_other_for_ever() {
+    let builder = FixedWindow::builder(Quota::per_hour(5)).clock(ManualClock::new());
+    let keyed = table(builder, 8, WhenFull::Evict);
+    (0..16).for_each(|key| _ = keyed.try_acquire(&(FLOODERS + key), 1));
+    let granted = (0..12 * 100).filter(|call| keyed.try_acquire(&(call % 12), 1).is_ok()).count();
+    assert!((60..90).contains(&granted), "{granted}");
+}

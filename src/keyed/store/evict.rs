@@ -12,7 +12,7 @@ use crate::versioned::Stale;
 /// A newcomer looks no further than its first group while this many slots there are free, so
 /// that most lookups end there.
 const AMPLE: u32 = 4;
-/// Weights stop here, which as a time is 18 years, so that there are bits left to break ties.
+/// Weights stop here, which as a time is 18 years, so that there are bits left for a place.
 const HEAVIEST: u64 = 1 << 59;
 /// Keys are ranked by whole permits, so that chance decides among the keys of a flood. Were the oldest
 /// always the one to go, a hog whose calls are further apart than that age would never be counted twice.
@@ -34,7 +34,7 @@ struct Survey {
     group: usize,
     vacant: u32,
     idle: u32,
-    /// The least of `weight * 16 + order` over the live slots, where `order` breaks ties.
+    /// The least of `weight * GROUP + place` over the live slots.
     lightest: u64,
 }
 
@@ -52,30 +52,27 @@ impl<T: Algorithm> Store<T> {
     #[inline(always)]
     pub(super) fn find_free(&self, hash: KeyHash, now_nanos: u64) -> Result<Slot<'_>, Full> {
         let (first, second) = (self.table.first_group(hash), self.table.second_group(hash));
-        // Slots are tried in an order that depends on the newcomer, so that chance breaks ties.
-        let shuffle = hash.0 as usize % (2 * GROUP);
-        let survey = |group, shuffle| match self.when_full {
-            WhenFull::Evict => self.survey::<true>(group, shuffle, now_nanos),
-            _ => self.survey::<false>(group, shuffle, now_nanos),
+        let survey = |group| match self.when_full {
+            WhenFull::Evict => self.survey::<true>(group, hash, now_nanos),
+            _ => self.survey::<false>(group, hash, now_nanos),
         };
-        let mut best = survey(first, shuffle);
-        let mut lightest = best.lightest;
+        let mut best = survey(first);
+        let mut lightest = (best.lightest, first);
         if second != first
             && best.vacant.count_ones() < AMPLE
             && ((best.vacant | best.idle).count_ones() < AMPLE || self.vacant_in(second) != 0)
         {
-            let other = survey(second, shuffle ^ GROUP);
-            lightest = lightest.min(other.lightest);
+            let other = survey(second);
+            lightest = lightest.min((other.lightest, second));
             if other.score() > best.score() {
                 best = other;
             }
         }
         match if best.vacant != 0 { best.vacant } else { best.idle } {
-            0 if lightest == u64::MAX => Err(Full { lightest: None }),
             0 => {
-                let place = lightest as usize % (2 * GROUP) ^ shuffle;
-                let group = if place < GROUP { first } else { second };
-                Err(Full { lightest: Some((lightest / 16, group * GROUP + place % GROUP)) })
+                let (key, group) = lightest;
+                let index = group * GROUP + key as usize % GROUP;
+                Err(Full { lightest: (key != u64::MAX).then_some((key / GROUP as u64, index)) })
             }
             free => Ok(self.table.slots.get(best.group * GROUP + free.trailing_zeros() as usize)),
         }
@@ -91,7 +88,7 @@ impl<T: Algorithm> Store<T> {
 
     /// The live slots are left out if there are ample vacant ones.
     #[inline(never)]
-    fn survey<const BY_USE: bool>(&self, group: usize, shuffle: usize, now_nanos: u64) -> Survey {
+    fn survey<const BY_USE: bool>(&self, group: usize, hash: KeyHash, now_nanos: u64) -> Survey {
         let mut survey =
             Survey { group, vacant: self.vacant_in(group), idle: 0, lightest: u64::MAX };
         if survey.vacant.count_ones() >= AMPLE {
@@ -110,8 +107,11 @@ impl<T: Algorithm> Store<T> {
             };
             if let Some(weight) = weight.or_else(|| self.weigh::<BY_USE>(slot.index, now_nanos)) {
                 survey.idle |= u32::from(weight == 0) << place;
+                // Chance breaks ties. It must depend on the slot's key as well as the newcomer, or two hogs
+                // could take one slot from each other for ever.
+                let weight = if BY_USE { weight << 8 | tag.draw(hash.0) } else { weight };
                 survey.lightest =
-                    survey.lightest.min(weight.min(HEAVIEST) * 16 + (place ^ shuffle) as u64);
+                    survey.lightest.min(weight.min(HEAVIEST) * GROUP as u64 + place as u64);
             }
         }
         survey

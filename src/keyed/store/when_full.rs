@@ -33,7 +33,7 @@ pub enum WhenFull {
     /// It takes the slot of the key that has used least among those 16, so nobody is refused for room.
     ///
     /// The evicted key is forgiven what it had used and not yet earned back, and nothing else. Keys are
-    /// compared by whole permits, with one more for having been refused, and the newcomer's hash breaks ties.
+    /// compared by whole permits, with one more for having been refused, and chance breaks ties.
     ///
     /// A hog is safely held once its second call is counted. Until then it looks like any key of the
     /// flood, which lasts about `1.9 * max_keys` newcomers: 0.19 s at 10,000 keys and 100,000 new ones a

@@ -159,6 +159,12 @@ impl Tag {
         self.0 & !(PHASE.mask() | MARK.mask())
     }
 
+    /// A byte that is as good as random, for this tag and `seed`.
+    #[inline]
+    pub(crate) fn draw(self, seed: u64) -> u64 {
+        (self.0 ^ seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56
+    }
+
     /// A number that changes whenever the slot's key or rule does.
     #[inline]
     pub(super) fn changes(self) -> u32 {
