@@ -2,6 +2,8 @@
 //!
 //! A cost is the time of a call through the layer, less that of the same call without it. The cases
 //! take turns in short rounds, so that drift in the machine's speed reaches all of them alike.
+//!
+//! Given the name of one case, it runs only two rounds of that, for a profiler or an instruction counter.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -61,13 +63,18 @@ where
 }
 
 fn main() {
+    if let Some(only) = std::env::args().skip(1).find(|argument| !argument.starts_with("--")) {
+        let case = cases(1_000).into_iter().find(|(name, _)| *name == only);
+        let (_, mut round) = case.unwrap_or_else(|| panic!("no case is named {only:?}"));
+        return println!("{:.0} ns", round().min(round()));
+    }
     for clients in [1, 1_000] {
         println!("\nclients: {clients}");
         compare(clients);
     }
 }
 
-fn compare(clients: u32) {
+fn cases(clients: u32) -> [(&'static str, Round); 10] {
     let inner = tower::service_fn(handle);
     let (ok, refused) = (StatusCode::OK, StatusCode::TOO_MANY_REQUESTS);
     let (fast, slow) = ((Duration::from_nanos(100), 1_000), (Duration::from_secs(3_600), 1));
@@ -96,7 +103,7 @@ fn compare(clients: u32) {
     let alike = theirs(fast).map_response(reset.clone());
     let floor = inner.map_response(move |response| reset(remaining(limit(response))));
 
-    let mut cases = [
+    [
         ("no layer", round(clients, inner, ok, 1)),
         ("floor: three constant headers, no limiter", round(clients, floor, ok, 4)),
         ("tower_governor, no headers", round(clients, silent, ok, 1)),
@@ -113,7 +120,11 @@ fn compare(clients: u32) {
         ),
         ("tower_governor, refusing", round(clients, theirs(slow), refused, 4)),
         ("tidegate, refusing", round(clients, ours(slow, Dialect::XRateLimit), refused, 6)),
-    ];
+    ]
+}
+
+fn compare(clients: u32) {
+    let mut cases = cases(clients);
     let rounds: Vec<_> = (0..ROUNDS).map(|_| cases.each_mut().map(|(_, round)| round())).collect();
     for (case, (name, _)) in cases.iter().enumerate().skip(1) {
         let mut costs: Vec<_> = rounds.iter().map(|nanos| nanos[case] - nanos[0]).collect();

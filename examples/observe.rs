@@ -4,7 +4,7 @@
 
 use axum::{Router, body::Body, routing::get};
 use http::{Request, request::Parts};
-use tidegate::http::{Decision, Outcome, RateLimitLayer};
+use tidegate::http::{Decision, Key, Outcome, RateLimitLayer};
 use tidegate::{Quota, TokenBucket};
 use tower::ServiceExt;
 
@@ -19,7 +19,11 @@ fn observe(request: &Parts, decision: &Decision<'_>) {
     let (path, shadow) = (request.uri.path(), decision.is_shadow());
     match decision.outcome() {
         Outcome::Granted | Outcome::Exempt => tracing::debug!(limit, path, outcome),
-        Outcome::Refused(denied) => tracing::info!(limit, path, shadow, "{denied}"),
+        Outcome::Refused(denied) => {
+            // A key that may be a secret comes as its digest, so this line is safe to keep.
+            let (key, plan) = (decision.key(), decision.plan());
+            tracing::info!(limit, path, shadow, key, plan, "{denied}");
+        }
         _ => tracing::warn!(limit, path, shadow, outcome, error = decision.error()),
     }
 }
@@ -27,16 +31,18 @@ fn observe(request: &Parts, decision: &Decision<'_>) {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).init();
-    let limit = |per_minute| {
-        RateLimitLayer::new(TokenBucket::new(Quota::per_minute(per_minute))).on_decision(observe)
+    let limit = |name, per_minute| {
+        let limiter = TokenBucket::builder(Quota::per_minute(per_minute)).keyed::<str>().build()?;
+        RateLimitLayer::keyed(limiter, Key::header("x-api-key")?).on_decision(observe).name(name)
     };
     let app = Router::new()
         .route("/", get(async || "hello\n"))
-        .layer(limit(2).name("proposed")?.shadow(true))
-        .layer(limit(4).name("current")?);
+        .layer(limit("proposed", 2)?.shadow(true))
+        .layer(limit("current", 4)?);
 
     for _ in 0..5 {
-        let response = app.clone().oneshot(Request::new(Body::empty())).await?;
+        let request = Request::get("/").header("x-api-key", "a secret").body(Body::empty())?;
+        let response = app.clone().oneshot(request).await?;
         tracing::info!(status = %response.status());
     }
     Ok(())

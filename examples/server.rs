@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use axum::{Router, ServiceExt, extract::Request, routing::get};
 use clap::Parser;
 use tidegate::http::{ClientIp, Key, RateLimitLayer};
-use tidegate::{Quota, TokenBucket};
+use tidegate::{Quota, TokenBucket, WhenFull};
 use tower::Layer;
 
 #[derive(Parser)]
@@ -27,7 +27,9 @@ struct Args {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args = Args::parse();
     let app = Router::new().route("/", get(async || "hello\n"));
-    let limiter = TokenBucket::builder(args.quota).keyed::<IpAddr>().build()?;
+    // In a flood of addresses, forgetting a light one is better than refusing an innocent one.
+    let limiter =
+        TokenBucket::builder(args.quota).keyed::<IpAddr>().when_full(WhenFull::Evict).build()?;
     let limit = RateLimitLayer::keyed(limiter, Key::ip(ClientIp::new()));
 
     let listener = tokio::net::TcpListener::bind(&args.listen).await?;

@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 use http::{HeaderMap, HeaderValue};
 use tidegate::http::ClientIp;
 
-const APPENDED: [(&str, &str); 2] = [
-    ("x-forwarded-for", "192.0.2.7, 10.0.0.2"),
+const APPENDED: [(&str, &str); 3] = [
+    ("x-forwarded-for", "192.0.2.7, ,10.0.0.2,"),
+    ("cloudfront-viewer-address", "192.0.2.7:443"),
     ("forwarded", r#"for="192.0.2.7:1";host="a,\"b", for=10.0.0.2"#),
 ];
 
-static READERS: LazyLock<[ClientIp; 2]> = LazyLock::new(|| {
+static READERS: LazyLock<[ClientIp; 3]> = LazyLock::new(|| {
     APPENDED.map(|(name, _)| ClientIp::new().trust("10.0.0.0/8").unwrap().header(name).unwrap())
 });
 

@@ -62,7 +62,7 @@ impl Charge {
     }
 }
 
-#[inline]
+#[inline(never)]
 fn describe<B>(settings: &Settings, statuses: &Each<Status>, response: &mut Response<B>) {
     // Another limit's refusal must not say that there is room, nor a redirect that there is none.
     let code = response.status();

@@ -115,7 +115,7 @@ impl ClientIp {
 
     #[inline]
     pub(super) fn find(&self, extensions: &Extensions, headers: &HeaderMap) -> Option<IpAddr> {
-        self.resolve(peer(extensions), headers)
+        self.resolve(read_peer(extensions, SocketAddr::ip), headers)
     }
 
     /// The client behind `peer`. An IPv6 client is given as the first address of its prefix.
@@ -123,7 +123,7 @@ impl ClientIp {
     pub fn resolve(&self, peer: Option<IpAddr>, headers: &HeaderMap) -> Option<IpAddr> {
         let peer = peer.map(|peer| peer.to_canonical());
         let client = if self.is_trusted(0, peer) { self.behind(peer, headers) } else { peer };
-        client.map(|client| self.group(client))
+        client.map(|client| group(client, self.ipv6_mask))
     }
 
     #[inline(never)]
@@ -144,30 +144,32 @@ impl ClientIp {
         distance < self.trusted_hops
             || hop.is_some_and(|hop| self.trusted.iter().any(|range| range.contains(&hop)))
     }
+}
 
-    #[inline]
-    fn group(&self, client: IpAddr) -> IpAddr {
-        let IpAddr::V6(v6) = client else { return client };
-        match v6.segments() {
-            // NAT64 puts the whole IPv4 internet in one /96.
-            [0x64, 0xff9b, 0, 0, 0, 0, ..] => Ipv4Addr::from_bits(v6.to_bits() as u32).into(),
-            _ => Ipv6Addr::from_bits(v6.to_bits() & self.ipv6_mask).into(),
-        }
+/// The address that stands for all those that count as one client with `client`.
+#[inline]
+pub(super) fn group(client: IpAddr, ipv6_mask: u128) -> IpAddr {
+    let IpAddr::V6(v6) = client else { return client };
+    match v6.segments() {
+        // NAT64 puts the whole IPv4 internet in one /96.
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] => Ipv4Addr::from_bits(v6.to_bits() as u32).into(),
+        _ => Ipv6Addr::from_bits(v6.to_bits() & ipv6_mask).into(),
     }
 }
 
+/// What `read` makes of the socket's peer, if the server has recorded one.
 #[inline]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
+pub(super) fn read_peer<T>(extensions: &Extensions, read: impl Fn(&SocketAddr) -> T) -> Option<T> {
     #[cfg(feature = "axum")]
-    if let Some(ConnectInfo::<SocketAddr>(peer)) = extensions.get() {
-        return Some(peer.ip());
+    if let Some(ConnectInfo(peer)) = extensions.get() {
+        return Some(read(peer));
     }
     #[cfg(feature = "tonic")]
     if let Some(peer) = extensions.get().and_then(TcpConnectInfo::remote_addr) {
-        return Some(peer.ip());
+        return Some(read(&peer));
     }
     let peer = extensions.get::<SocketAddr>();
     #[cfg(feature = "axum")]
     let peer = peer.or_else(|| extensions.get().map(|MockConnectInfo(peer)| peer));
-    peer.map(SocketAddr::ip)
+    peer.map(read)
 }

@@ -55,26 +55,53 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
-        loop {
-            let (future, charge) = match state.as_mut().project() {
-                Projected::Calling { future, charge } => (future, charge),
-                Projected::Refusing { response } => {
-                    return Poll::Ready(Ok(response.take().expect("polled after completion")));
-                }
-                Projected::Settling { future } => return future.as_mut().poll(cx).map(Ok),
-                Projected::Boxed { future } => return future.as_mut().poll(cx),
-            };
-            let mut response = ready!(future.poll(cx))?;
-            let Some(unsettled) = charge.take_if(|charge| charge.is_unsettled(&response)) else {
-                if let Some(charge) = charge {
-                    charge.describe(&mut response);
-                }
-                return Poll::Ready(Ok(response));
-            };
-            match unsettled.settle(response) {
-                Step::Now(response) => return Poll::Ready(Ok(response)),
-                Step::Later(future) => state.set(State::Settling { future }),
+        let Projected::Calling { future, charge } = state.as_mut().project() else {
+            return state.poll_without_inner(cx);
+        };
+        // The response is changed where it lies, since it is large to move.
+        let mut polled = future.poll(cx);
+        if let (Poll::Ready(Ok(response)), Some(charge)) = (&mut polled, charge) {
+            if charge.is_unsettled(response) {
+                return state.settle(polled, cx);
             }
+            charge.describe(response);
+        }
+        polled
+    }
+}
+
+impl<F, B: Send + 'static, E> State<F, B, E> {
+    #[inline(never)]
+    fn settle(
+        mut self: Pin<&mut Self>,
+        polled: Poll<Result<Response<B>, E>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Response<B>, E>> {
+        let response = ready!(polled)?;
+        let Projected::Calling { charge, .. } = self.as_mut().project() else {
+            unreachable!("only the inner service's response is settled")
+        };
+        match charge.take().expect("it is unsettled").settle(response) {
+            Step::Now(response) => Poll::Ready(Ok(response)),
+            Step::Later(future) => {
+                self.set(Self::Settling { future });
+                self.poll_without_inner(cx)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn poll_without_inner(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Response<B>, E>> {
+        match self.project() {
+            Projected::Calling { .. } => unreachable!("`poll` drives the inner future"),
+            Projected::Refusing { response } => {
+                Poll::Ready(Ok(response.take().expect("polled after completion")))
+            }
+            Projected::Settling { future } => future.as_mut().poll(cx).map(Ok),
+            Projected::Boxed { future } => future.as_mut().poll(cx),
         }
     }
 }

@@ -72,6 +72,7 @@ pub(super) fn write_item(headers: &mut HeaderMap, report: &Report<'_>, keys: Key
 }
 
 /// Adds limits to the lists in `RateLimit` and its policy. Of two with one name, the tighter stays.
+#[inline(never)]
 pub(super) fn write_list<'a>(
     headers: &mut HeaderMap,
     reports: impl Iterator<Item = Report<'a>>,
@@ -165,6 +166,9 @@ fn integer(text: &[u8]) -> Option<u64> {
 }
 
 /// "000000010002..9999", from which small numbers are lent without allocating.
+///
+/// `itoa` cannot stand in for it: a header value that is not static needs an allocation, which costs
+/// several times as much as the digits.
 static DIGITS: &str = {
     const BYTES: &[u8] = &{
         let (mut bytes, mut at) = ([0; 40_000], 0);
@@ -210,19 +214,26 @@ impl Text {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, name: &str) -> &mut Self {
         self.add(b"\"").add(name.as_bytes()).add(b"\"")
     }
 
-    #[inline]
+    #[inline(always)]
     fn parameters(&mut self, keys: Keys, (permits, seconds): (u64, u64)) -> &mut Self {
         self.add(keys[0]).number(permits).add(keys[1]).number(seconds)
     }
 
     #[inline]
     fn number(&mut self, number: u64) -> &mut Self {
-        self.add(itoa::Buffer::new().format(number.min(LARGEST)).as_bytes())
+        // The digits are written in place. With `itoa`, copying them costs more than making them.
+        let mut number = number.min(LARGEST);
+        let digits = &mut self.bytes[self.len..][..digit_count(number)];
+        for digit in digits.iter_mut().rev() {
+            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+        }
+        self.len += digits.len();
+        self
     }
 
     fn bytes(&self) -> &[u8] {

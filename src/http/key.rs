@@ -9,9 +9,10 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Request, Uri};
 
-use super::client_ip::ClientIp;
+use super::client_ip::{ClientIp, read_peer};
 use super::decision::{Fault, Outcome};
 use super::digest::digest_of_hash;
+use super::peer_key::PeerKey;
 use super::spelling;
 use super::syntax::header_name;
 use crate::base::ConfigError;
@@ -122,6 +123,16 @@ impl Key<IpAddr> {
     pub fn ip(client_ip: ClientIp) -> Self {
         let key = Self::built_in(Fault::new(Outcome::Misconfigured, NO_PEER), move |request| {
             client_ip.find(request.extensions, request.headers).map(Cow::Owned)
+        });
+        key.public()
+    }
+}
+
+impl Key<PeerKey> {
+    /// The same clients as `Key::ip(ClientIp::new())` tells apart.
+    pub(super) fn peer() -> Self {
+        let key = Self::built_in(Fault::new(Outcome::Misconfigured, NO_PEER), |request| {
+            read_peer(request.extensions, PeerKey::new).map(Cow::Owned)
         });
         key.public()
     }

@@ -1,25 +1,25 @@
 //! The layer, and how it is set up.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::{Response, response};
 
-use super::client_ip::ClientIp;
 use super::decision::Decision;
 use super::dialect::Dialect;
 use super::each::Each;
 use super::key::Key;
 use super::metered::MeteredLayer;
+use super::peer_key::PeerKey;
 use super::refusal::{CustomRefusal, DefaultRefusal};
 use super::report::check_name;
 use super::service::RateLimit;
 use super::settings::Settings;
 use super::source::{ErasedSource, GlobalLimiter, KeyedLimiter};
 use crate::base::{ConfigError, Quota, ensure};
+use crate::keyed::WhenFull;
 use crate::limiter::TokenBucket;
 
 /// A tower layer that limits the requests to an HTTP or gRPC service. See the [module](super).
@@ -34,14 +34,17 @@ pub struct RateLimitLayer<R = DefaultRefusal> {
 }
 
 impl RateLimitLayer {
-    /// A token bucket for each peer address. Behind a proxy, use [`keyed`](Self::keyed) with a [`ClientIp`].
+    /// A token bucket for each peer address. Behind a proxy, use [`keyed`](Self::keyed) with a [`ClientIp`](super::ClientIp).
+    ///
+    /// In a flood of addresses it [forgets the lightest](WhenFull::Evict), and refuses no newcomer. That
+    /// is wrong for a login, where a guesser could have its failures forgotten: use `keyed` there.
     ///
     /// # Panics
     /// If the quota is outside the documented limits, as [`TokenBucket::new`] does.
     #[track_caller]
     pub fn per_ip(quota: Quota) -> Self {
-        match TokenBucket::builder(quota).keyed::<IpAddr>().build() {
-            Ok(limiter) => Self::keyed(limiter, Key::ip(ClientIp::new())),
+        match TokenBucket::builder(quota).keyed::<PeerKey>().when_full(WhenFull::Evict).build() {
+            Ok(limiter) => Self::keyed(limiter, Key::peer()),
             Err(error) => panic!("invalid quota: {error}"),
         }
     }
@@ -123,6 +126,30 @@ impl<R> RateLimitLayer<R> {
     ) -> Self {
         let plan = move |request: &Parts| plan(request).map(Into::into);
         self.set(|settings| settings.plan = Some(Arc::new(plan)))
+    }
+
+    /// Gives each request's key a quota of its own, in place of a plan. With `None`, the plan counts.
+    ///
+    /// A key whose quota changes keeps what it has used. The answer is a 500, and nothing changes, if
+    /// the quota is impossible or a limiter in memory was built without
+    /// [`per_key_quotas`](crate::KeyedBuilder::per_key_quotas).
+    pub fn quota(self, quota: impl Fn(&Parts) -> Option<Quota> + Send + Sync + 'static) -> Self {
+        let quota = move |request: &Parts| quota(request).map(Each::Same);
+        self.set(|settings| settings.quota = Some(Arc::new(quota)))
+    }
+
+    /// Like [`quota`](Self::quota), with a quota for each of [several limits](super#several-limits).
+    ///
+    /// # Errors
+    /// Unless the layer has `N` limits.
+    pub fn quotas<const N: usize>(
+        self,
+        quotas: impl Fn(&Parts) -> Option<[Quota; N]> + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
+        let limits = self.settings.source.limits();
+        ensure!(N == limits, "there are {N} quotas, but the layer's limits number {limits}");
+        let quotas = move |request: &Parts| quotas(request).map(Each::from_iter);
+        Ok(self.set(|settings| settings.quota = Some(Arc::new(quotas))))
     }
 
     /// Lets the chosen requests pass uncounted, with no key and no headers.

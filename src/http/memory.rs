@@ -11,11 +11,12 @@ use super::decision::{Fault, Outcome};
 use super::each::Each;
 use super::key::{Fields, Key};
 use super::source::{
-    Answer, Ask, ErasedSource, GlobalLimiter, Held, KeyedLimiter, Receipt, Source, Step,
+    Answer, Ask, ErasedSource, GlobalLimiter, Held, KeyedLimiter, Receipt, Settle, Source,
+    Statuses, Step,
 };
-use crate::base::{Denied, Request, Status};
+use crate::base::{Decision, Denied, Permit, Quota, Request, Status};
 use crate::keyed::{ForKey, Keyed};
-use crate::limiter::{Algorithm, Limiter};
+use crate::limiter::{Algorithm, Decide, Limiter};
 use crate::wait::{Wait, has_queue};
 
 struct Global<L>(Arc<L>);
@@ -29,11 +30,21 @@ impl<L: Limiter + 'static> GlobalLimiter for L {
 impl<L: Limiter + 'static> Source for Global<L> {
     fn acquire(&self, _: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
         check_global(ask)?;
-        Ok(acquire(&*self.0, || self.0.clone(), ask, None))
+        Ok(acquire(
+            &*self.0,
+            || self.0.clone(),
+            ask,
+            |permit| Receipt::Held(Held { key: None, permit }),
+        ))
     }
 
     fn take_one(&self, _: &Fields<'_>) -> Option<Result<Held, Denied>> {
         Some(self.0.try_acquire(1).map(|permit| Held { key: None, permit }))
+    }
+
+    fn take_one_with_status(&self, _: &Fields<'_>) -> Option<(Result<Held, Denied>, Status)> {
+        let (verdict, status) = self.0.try_acquire_with_status(1);
+        Some((verdict.map(|permit| Held { key: None, permit }), status))
     }
 
     fn settle(&self, held: Held, actual: u64) -> Option<Status> {
@@ -45,8 +56,12 @@ impl<L: Limiter + 'static> Source for Global<L> {
 /// Refuses what only a keyed limiter can do.
 #[inline]
 pub(super) fn check_global(ask: &Ask) -> Result<(), Fault> {
-    const ADVICE: &str = "plans need a keyed limiter: `RateLimitLayer::keyed`";
-    if ask.plan.is_some() { Err(Fault::new(Outcome::Misconfigured, ADVICE)) } else { Ok(()) }
+    const ADVICE: &str = "plans and quotas need a keyed limiter: `RateLimitLayer::keyed`";
+    if ask.plan.is_some() || ask.quota.is_some() {
+        Err(Fault::new(Outcome::Misconfigured, ADVICE))
+    } else {
+        Ok(())
+    }
 }
 
 struct PerKey<L, K: ToOwned + ?Sized> {
@@ -83,14 +98,25 @@ where
     K: Borrow<Q> + ToOwned + ?Sized,
 {
     fn acquire(&self, request: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
-        let limiter = on_plan(self.keyed.key(K::borrow(&*self.key.of(request)?)), ask)?;
+        let limiter = self.keyed.key(K::borrow(&*self.key.of(request)?));
+        if let Some(quota) = &ask.quota {
+            return self.acquire_under(limiter.with(()), quota.at(0), ask);
+        }
+        let limiter = on_plan(limiter, ask)?;
         let key = limiter.with(());
-        Ok(acquire(&limiter, || key.with(self.keyed.clone()), ask, Some(key)))
+        let receipt = move |permit| Receipt::Held(Held { key: Some(key), permit });
+        Ok(acquire(&limiter, || key.with(self.keyed.clone()), ask, receipt))
     }
 
     fn take_one(&self, request: &Fields<'_>) -> Option<Result<Held, Denied>> {
         let limiter = self.keyed.key(K::borrow(&*self.key.among(request)?));
         Some(limiter.try_acquire(1).map(|permit| Held { key: Some(limiter.with(())), permit }))
+    }
+
+    fn take_one_with_status(&self, request: &Fields<'_>) -> Option<(Result<Held, Denied>, Status)> {
+        let limiter = self.keyed.key(K::borrow(&*self.key.among(request)?));
+        let Decision { verdict, status } = limiter.decide(Request::take(1).reporting(true));
+        Some((verdict.map(|permit| Held { key: Some(limiter.with(())), permit }), status))
     }
 
     fn settle(&self, held: Held, actual: u64) -> Option<Status> {
@@ -101,6 +127,44 @@ where
 
     fn label(&self, request: &Parts) -> Option<String> {
         self.key.label_as::<Q>(request)
+    }
+}
+
+impl<T, Q, S, K> PerKey<Keyed<T, Q, S>, K>
+where
+    T: Algorithm + 'static,
+    Q: ?Sized + 'static,
+    S: Send + Sync + 'static,
+    K: ToOwned + ?Sized,
+{
+    #[inline(never)]
+    fn acquire_under(
+        &self,
+        key: ForKey<()>,
+        quota: Quota,
+        ask: &Ask,
+    ) -> Result<Step<Answer>, Fault> {
+        let limiter = key.with(self.keyed.clone()).quota_of_any_table(quota);
+        let limiter = Arc::new(limiter.map_err(Fault::misconfigured)?);
+        let owner = limiter.clone();
+        let receipt = |permit| Receipt::Boxed(Box::new(Owned { limiter: owner, permit }));
+        Ok(acquire(&*limiter, || limiter.clone(), ask, receipt))
+    }
+}
+
+/// A grant under a key's own quota, which is too large to keep in every request's future.
+struct Owned<L> {
+    limiter: L,
+    permit: Permit,
+}
+
+impl<L: Limiter> Settle for Owned<L> {
+    fn settle(self: Box<Self>, actual: Each<Option<u64>>) -> Step<Statuses> {
+        let Self { limiter, permit } = *self;
+        Step::Now(actual.at(0).map(|actual| {
+            limiter.settle(permit, actual);
+            Each::Same(limiter.status())
+        }))
     }
 }
 
@@ -122,10 +186,9 @@ fn acquire<L: Limiter + 'static>(
     limiter: &impl Limiter,
     owned: impl FnOnce() -> L,
     ask: &Ask,
-    key: Option<ForKey<()>>,
+    receipt: impl FnOnce(Permit) -> Receipt + Send + 'static,
 ) -> Step<Answer> {
     let (cost, max_delay) = (ask.cost.at(0), ask.max_delay);
-    let receipt = move |permit| Receipt::Held(Held { key, permit });
     // A request that could wait must not pass those that already do.
     if max_delay.is_zero() || !has_queue(limiter) {
         let decision = limiter.decide(Request::take(cost).reporting(true));

@@ -19,6 +19,7 @@ mod key;
 mod layer;
 mod memory;
 mod metered;
+mod peer_key;
 #[cfg(feature = "redis")]
 mod redis;
 mod refusal;

@@ -51,11 +51,15 @@ impl<K: Display + ToOwned + ?Sized> Source for Remote<K> {
 
     fn acquire(&self, request: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
         let key = self.stored_key(request)?;
-        let limiter = match &ask.plan {
-            Some(plan) => {
+        let limiter = match (&ask.quota, &ask.plan) {
+            (Some(quota), _) => {
+                let quotas: Vec<_> = (0..self.limits()).map(|index| quota.at(index)).collect();
+                self.limiter.quota(quotas).map_err(Fault::misconfigured)?
+            }
+            (None, Some(plan)) => {
                 self.limiter.plan(plan).map_err(|cause| Fault::unknown_plan(plan, cause))?
             }
-            None => self.limiter.clone(),
+            (None, None) => self.limiter.clone(),
         };
         if ask.is_itemized && self.limits() > 1 {
             let costs = (0..self.limits()).map(|index| ask.cost.at(index)).collect();

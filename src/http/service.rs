@@ -10,13 +10,14 @@ use tower_service::Service;
 
 use super::charge::Charge;
 use super::decision::{Decision, Outcome};
+use super::dialect::Dialect;
 use super::each::Each;
 use super::future::ResponseFuture;
 use super::key::Fields;
 use super::refusal::{self, DefaultRefusal, Refused, Respond};
 use super::report::{Report, tightest};
 use super::settings::Settings;
-use super::source::{Answer, Ask, Receipt, Rejection, Step};
+use super::source::{Answer, Ask, Held, Receipt, Rejection, Statuses, Step};
 use super::usage::Usage;
 use crate::base::Denied;
 
@@ -45,17 +46,15 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // With nothing to tell anyone, the request need not be taken apart, nor a status worked out.
+        // With no closure to show it to, the request need not be taken apart.
         if self.settings.is_bare() {
-            match self.settings.source.take_one(&Fields::of(&request)) {
-                Some(Ok(held)) => {
-                    let future = self.inner.call(request);
-                    let (settings, receipt) = (self.settings.clone(), Receipt::Held(held));
-                    let charge = Charge { settings, receipt, statuses: None };
-                    return ResponseFuture::calling(future, Some(charge));
+            let (source, fields) = (&self.settings.source, &Fields::of(&request));
+            if self.settings.dialect == Dialect::None {
+                if let Some(verdict) = source.take_one(fields) {
+                    return self.proceed_bare(request, verdict, None);
                 }
-                Some(Err(denied)) => return self.refuse_bare(request, denied),
-                None => {}
+            } else if let Some((verdict, status)) = source.take_one_with_status(fields) {
+                return self.proceed_bare(request, verdict, Some(Each::Same(status)));
             }
         }
         self.decide(request)
@@ -135,17 +134,38 @@ impl<S: Clone + Send + 'static, R> RateLimit<S, R> {
         ResponseFuture::calling(self.inner.call(Request::from_parts(head, body)), charge)
     }
 
+    #[inline(always)]
+    fn proceed_bare<In, Out>(
+        &mut self,
+        request: Request<In>,
+        verdict: Result<Held, Denied>,
+        statuses: Statuses,
+    ) -> ResponseFuture<S::Future, Out, S::Error>
+    where
+        S: Service<Request<In>>,
+        R: Respond<Out>,
+    {
+        let receipt = match verdict {
+            Ok(held) => Receipt::Held(held),
+            Err(denied) => return self.refuse_bare(request, Answer::new(Err(denied), statuses)),
+        };
+        // An atomic operation waits for the stores before it, and just after the limiter's there are few.
+        let settings = self.settings.clone();
+        let future = self.inner.call(request);
+        ResponseFuture::calling(future, Some(Charge { settings, receipt, statuses }))
+    }
+
     #[inline(never)]
     fn refuse_bare<In, Out, F, E>(
         &mut self,
         request: Request<In>,
-        denied: Denied,
+        answer: Answer,
     ) -> ResponseFuture<F, Out, E>
     where
         R: Respond<Out>,
     {
         let (head, _) = request.into_parts();
-        let (ask, answer) = (self.settings.ask(&head), Answer::new(Err(denied), None));
+        let ask = self.settings.ask(&head);
         ResponseFuture::refusing(self.refuse(&head, &ask, &answer))
     }
 

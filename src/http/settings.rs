@@ -12,6 +12,7 @@ use super::dialect::Dialect;
 use super::each::Each;
 use super::gate::Gate;
 use super::source::{Ask, Source};
+use crate::base::Quota;
 
 type Read<From, To> = Option<Arc<dyn Fn(&From) -> To + Send + Sync>>;
 
@@ -25,10 +26,11 @@ pub(super) struct Settings {
     pub(super) max_delay: Duration,
     pub(super) cost: Read<Parts, Each<u64>>,
     pub(super) plan: Read<Parts, Option<Cow<'static, str>>>,
+    pub(super) quota: Read<Parts, Option<Each<Quota>>>,
     pub(super) settle: Read<response::Parts, Each<Option<u64>>>,
     pub(super) is_metered: bool,
     pub(super) has_custom_refusal: bool,
-    /// Whether every request takes one permit at once, and nothing looks at more than the verdict.
+    /// Whether every request takes one permit at once, and no closure looks at it or its response.
     /// [`change`](Self::change) derives it from the rest.
     is_bare: bool,
 }
@@ -43,10 +45,11 @@ impl Settings {
             max_delay: Duration::ZERO,
             cost: None,
             plan: None,
+            quota: None,
             settle: None,
             is_metered: false,
             has_custom_refusal: false,
-            is_bare: false,
+            is_bare: true,
         }
     }
 
@@ -59,10 +62,11 @@ impl Settings {
                 source: _,
                 gate: Gate { name: _, grpc: _, shadow: false, exempt: None, hook: None },
                 limit_names: _,
-                dialect: Dialect::None,
+                dialect: _,
                 max_delay: Duration::ZERO,
                 cost: None,
                 plan: None,
+                quota: None,
                 settle: None,
                 is_metered: false,
                 has_custom_refusal: false,
@@ -82,11 +86,12 @@ impl Settings {
     }
 
     /// What `request` asks of the limiter.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ask(&self, request: &Parts) -> Ask {
         Ask {
             cost: self.cost.as_ref().map_or(Each::Same(1), |cost| cost(request)),
             plan: self.plan.as_ref().and_then(|plan| plan(request)),
+            quota: self.quota.as_ref().and_then(|quota| quota(request)),
             max_delay: if self.gate.shadow { Duration::ZERO } else { self.max_delay },
             is_itemized: !self.limit_names.is_empty(),
         }

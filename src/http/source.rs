@@ -10,7 +10,7 @@ use http::request::Parts;
 use super::decision::Fault;
 use super::each::Each;
 use super::key::{Fields, Key};
-use crate::base::{Denied, Permit, Status};
+use crate::base::{Denied, Permit, Quota, Status};
 use crate::keyed::ForKey;
 
 /// A limiter that all requests share. The trait is sealed.
@@ -53,6 +53,14 @@ pub(super) trait Source: Send + Sync {
         None
     }
 
+    /// Like [`take_one`](Self::take_one), with the state that the decision left.
+    fn take_one_with_status(
+        &self,
+        _request: &Fields<'_>,
+    ) -> Option<(Result<Held, Denied>, Status)> {
+        None
+    }
+
     /// Corrects a grant to what it really cost, and gives the state after that.
     fn settle(&self, _held: Held, _actual: u64) -> Option<Status> {
         unreachable!("a source that hands out a `Held` settles it")
@@ -76,6 +84,8 @@ pub(super) enum Step<T> {
 pub(super) struct Ask {
     pub(super) cost: Each<u64>,
     pub(super) plan: Option<Cow<'static, str>>,
+    /// The key's own quota, which replaces the plan.
+    pub(super) quota: Option<Each<Quota>>,
     pub(super) max_delay: Duration,
     /// Whether each limit's status is wanted, and each limit may be settled on its own.
     pub(super) is_itemized: bool,

@@ -31,7 +31,8 @@ pub trait IntoMember<K: ToOwned + ?Sized> {
     fn into_member(self) -> Member<K>;
 }
 
-type ForRequest<K> = dyn Fn(&K, &Ask) -> Result<Arc<dyn Limiter>, Fault> + Send + Sync;
+/// Makes the limiter for a key, given the member's index in its tuple.
+type ForRequest<K> = dyn Fn(&K, &Ask, usize) -> Result<Arc<dyn Limiter>, Fault> + Send + Sync;
 
 /// A keyed limiter without its type.
 #[expect(missing_debug_implementations, reason = "cannot be named outside the crate")]
@@ -57,8 +58,10 @@ where
     K: Borrow<Q> + ToOwned + ?Sized,
 {
     fn into_member(self) -> Member<K> {
-        let for_request = move |key: &K, ask: &Ask| {
-            Ok(Arc::new(on_plan(self.key_owned(key.borrow()), ask)?) as Arc<dyn Limiter>)
+        let for_request = move |key: &K, ask: &Ask, index| -> Result<Arc<dyn Limiter>, Fault> {
+            let limiter = self.key_owned(key.borrow());
+            let Some(quota) = &ask.quota else { return Ok(Arc::new(on_plan(limiter, ask)?)) };
+            Ok(Arc::new(limiter.quota_of_any_table(quota.at(index)).map_err(Fault::misconfigured)?))
         };
         Member { for_request: Box::new(for_request), label: Key::label_as::<Q> }
     }
@@ -112,7 +115,8 @@ impl<K: ToOwned + ?Sized> Source for PerKey<K> {
 
     fn acquire(&self, request: &Parts, ask: &Ask) -> Result<Step<Answer>, Fault> {
         let key = self.key.of(request)?;
-        let limits = self.members.iter().map(|member| (member.for_request)(&key, ask));
+        let limits =
+            self.members.iter().zip(0..).map(|(own, index)| (own.for_request)(&key, ask, index));
         Ok(Order::new(limits.collect::<Result<_, _>>()?, ask).place(ask.max_delay))
     }
 

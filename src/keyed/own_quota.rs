@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::for_key::{ForKey, Stored};
 use super::plans::Target;
 use crate::adjustable::Changing;
-use crate::base::{Clock, ConfigError, Decision, Denied, Permit, Quota, Request};
+use crate::base::{Clock, ConfigError, Decision, Denied, Permit, Quota, Request, ensure};
 use crate::limiter::{
     Algorithm, Builder, Decide, Kind, Limiter, Reserving, Shape, WaitSite, describe, forward_decide,
 };
@@ -60,6 +60,18 @@ impl<T: Algorithm, P: Deref<Target: Stored<Algorithm = PerKeyQuotas<T>>>> ForKey
     /// If the quota is outside the [documented limits](crate::manual::promises#limits). Nothing changes then.
     #[inline(always)]
     pub fn quota(self, quota: Quota) -> Result<WithQuota<P>, ConfigError> {
+        self.quota_of_any_table(quota)
+    }
+}
+
+impl<P: Deref<Target: Stored>> ForKey<P> {
+    /// [`quota`](Self::quota) for code that does not know the table's type, and learns it from the error.
+    #[inline]
+    pub(crate) fn quota_of_any_table(self, quota: Quota) -> Result<WithQuota<P>, ConfigError> {
+        ensure!(
+            <<P::Target as Stored>::Algorithm as Kind>::PER_KEY,
+            "a quota for each key needs a limiter that is built with `per_key_quotas`"
+        );
         let store = self.keyed.store();
         store.table.slots.prefetch_with_quotas(store.table.first_group(self.hash));
         Ok(WithQuota { policy: store.plans.own_policy(quota)?, key: self })

@@ -9,6 +9,7 @@ mod headers;
 mod inner_limits;
 mod layer;
 mod metered;
+mod quotas;
 #[cfg(feature = "redis")]
 mod redis;
 mod refusals;

@@ -15,7 +15,7 @@ use crate::support::*;
 
 #[allow(dead_code, clippy::duplicate_mod, reason = "other tests use the rest")]
 #[path = "../redis/server.rs"]
-pub mod server;
+mod server;
 
 fn bucket(server: &server::Server, quota: &str) -> RedisBuilder {
     let store = Store::builder(&server.url()).deadline(Duration::from_secs(10)).build().unwrap();
@@ -23,7 +23,7 @@ fn bucket(server: &server::Server, quota: &str) -> RedisBuilder {
 }
 
 /// The names of all keys in the server.
-pub fn stored_keys(server: &server::Server) -> String {
+fn stored_keys(server: &server::Server) -> String {
     let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
     redis::cmd("KEYS").arg("*").query::<Vec<String>>(&mut connection).unwrap().join(" ")
 }
@@ -34,6 +34,13 @@ async fn a_request_takes_each_cost_or_none() {
     let limiter = bucket(&server, "10/day").and(Limit::token_bucket(Quota::per_day(1000)));
     let layer = RateLimitLayer::keyed(limiter.build().unwrap(), Key::path());
     takes_all_or_nothing_and_settles_alone(priced(layer)).await;
+}
+
+#[tokio::test]
+async fn each_key_has_the_quota_that_comes_with_its_request() {
+    let server = server::Server::start();
+    let limiter = bucket(&server, "5/day").build().unwrap();
+    crate::quotas::follows_the_quota(RateLimitLayer::keyed(limiter, Key::path())).await;
 }
 
 #[tokio::test]
