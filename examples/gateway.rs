@@ -1,170 +1,186 @@
-//! An API gateway with a limit per address, plans for API keys, a global cap, a settled route, a
-//! login that counts failures and a throttled download. `gateway.toml` has its settings.
+//! A gateway for a language model. Each tenant in `gateway.toml` has its own quotas for requests and
+//! tokens, a monthly allowance and a cap on requests in flight, and pays only for what was streamed.
 //!
-//! `cargo run --features axum,redis,serde --example gateway -- [--redis redis://127.0.0.1]`
+//! `cargo run --features axum,redis,serde --example gateway -- [--redis redis://127.0.0.1]`, then
+//! `curl -iN -H 'x-api-key: sk-demo-ada' -d 'one two three' '127.0.0.1:3000/complete?max_tokens=100'`
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, RwLock};
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use axum::extract::{Query, Request, State};
+use axum::http::{StatusCode, request::Parts};
 use axum::routing::{get, post};
-use axum::{Extension, Router, body::Body, http::StatusCode, http::request::Parts};
+use axum::{Extension, Router, body::Body, middleware::map_request_with_state};
 use clap::Parser;
-use tidegate::http::{ClientIp, Key, RateLimitLayer};
+use futures_util::{StreamExt, stream};
+use prometheus::{TextEncoder, gather, register_int_counter_vec};
+use serde::Deserialize;
+use tidegate::http::{ConcurrencyLayer, Decision, Key, RateLimitLayer, Usage};
 use tidegate::redis::{Limit, RedisLimiter, Store};
-use tidegate::{ConfigError, Quota, SlidingLog, ThrottledStream, TokenBucket};
+use tidegate::{ConcurrencyLimiter, ConfigError, FixedWindow, Quota, TokenBucket};
+use tokio::sync::watch;
+use toml::Spanned;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-type SetPlan = Box<dyn Fn(&str, Quota) -> std::result::Result<(), ConfigError> + Send>;
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 #[derive(Parser)]
 struct Args {
-    /// The address to serve on.
+    /// The address to serve on. It has `/metrics` too, so keep that path from the public.
     #[arg(long, default_value = "127.0.0.1:3000")]
     listen: String,
-    /// The file of limits, plans and keys.
+    /// The file of tenants.
     #[arg(long, default_value = "examples/gateway.toml")]
     config: String,
-    /// Share the limits with other gateways through the Redis at this URL.
+    /// Share the quotas with other gateways through the Redis at this URL.
     #[arg(long)]
     redis: Option<String>,
+    /// How many completions a tenant can have in flight at this gateway.
+    #[arg(long, default_value_t = 4)]
+    in_flight: u64,
 }
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Config {
-    trusted_proxies: String,
-    per_ip: Quota,
-    global: Quota,
-    failed_logins: Quota,
-    download: Quota,
-    plans: BTreeMap<String, Quota>,
-    /// The plan of each API key.
-    keys: BTreeMap<String, String>,
+struct Tenant {
+    #[serde(skip)]
+    name: String,
+    key: String,
+    requests: Quota,
+    tokens: Quota,
+    month: Quota,
 }
 
-impl Config {
-    fn parse(text: &str) -> Result<Self> {
-        let config: Self = toml::from_str(text)?;
-        match config.keys.values().find(|plan| !config.plans.contains_key(*plan)) {
-            Some(plan) => {
-                Err(format!("a key is on the plan {plan:?}, which is not defined").into())
-            }
-            None => Ok(config),
+/// The tenant of each API key.
+type Tenants = HashMap<String, Arc<Tenant>>;
+/// Whether the limiters can honour a tenant's quotas.
+type Check = Box<dyn Fn([Quota; 3]) -> Result<(), ConfigError> + Send>;
+
+fn parse(text: &str, check: &Check) -> Result<Tenants, String> {
+    let at = |start, why: &str| format!("line {}: {why}", text[..start].split('\n').count());
+    // The error's own `Display` quotes the file, and its message can quote a value. Either may hold a key.
+    let settings: BTreeMap<String, Spanned<Tenant>> = toml::from_str(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let value = text[span.clone()].trim_matches(['"', '\'']);
+        at(span.start, &error.message().replace(if value.len() < 8 { "…" } else { value }, "…"))
+    })?;
+    let mut tenants = Tenants::new();
+    for (name, tenant) in settings {
+        let (start, tenant) = (tenant.span().start, Tenant { name, ..tenant.into_inner() });
+        check([tenant.requests, tenant.tokens, tenant.month])
+            .map_err(|e| at(start, &e.to_string()))?;
+        if tenant.key.is_empty() || tenants.insert(tenant.key.clone(), Arc::new(tenant)).is_some() {
+            return Err(at(start, "each tenant needs a key of its own"));
         }
     }
+    if tenants.is_empty() { Err(at(0, "there are no tenants")) } else { Ok(tenants) }
 }
 
-/// The layers for addresses, API keys, logins and everyone. Only this differs under Redis.
-fn layers(
-    config: &Config,
-    store: Option<Store>,
-    key: Key<String>,
-) -> Result<([RateLimitLayer; 4], SetPlan)> {
-    let client_ip = ClientIp::new().trust(&config.trusted_proxies)?;
-    let (ip, login) = (Key::ip(client_ip.clone()), Key::ip(client_ip));
-    let no_plan = Quota::per_second(0);
-    let Some(store) = store else {
-        let plans = Arc::new(TokenBucket::builder(no_plan).adjustable().keyed::<str>().build()?);
-        let layers = [
-            RateLimitLayer::keyed(
-                TokenBucket::builder(config.per_ip).keyed::<IpAddr>().build()?,
-                ip,
-            ),
-            RateLimitLayer::keyed(plans.clone(), key),
-            RateLimitLayer::keyed(
-                SlidingLog::builder(config.failed_logins).keyed::<IpAddr>().build()?,
-                login,
-            ),
-            RateLimitLayer::new(TokenBucket::builder(config.global).sharded().build()?),
-        ];
-        return Ok((layers, Box::new(move |name, quota| plans.set_plan(name, quota))));
-    };
-    let shared = |name, limit| RedisLimiter::builder(&store, name, limit).build();
-    let plans = shared("plan", Limit::token_bucket(no_plan))?;
-    let layers = [
-        RateLimitLayer::keyed(shared("ip", Limit::token_bucket(config.per_ip))?, ip),
-        RateLimitLayer::keyed(plans.clone(), key),
-        RateLimitLayer::keyed(shared("login", Limit::sliding_log(config.failed_logins))?, login),
-        RateLimitLayer::new(shared("global", Limit::token_bucket(config.global))?),
-    ];
-    Ok((layers, Box::new(move |name, quota| plans.set_plan(name, quota))))
-}
-
-static KEYS: RwLock<BTreeMap<String, String>> = RwLock::new(BTreeMap::new());
-
-/// The request's API key and its plan, if the key is known.
-fn account(request: &Parts) -> Option<(&str, String)> {
-    let key = request.headers.get("x-api-key")?.to_str().ok()?;
-    Some((key, KEYS.read().ok()?.get(key)?.clone()))
-}
-
-fn load_plans(text: &str, set_plan: &SetPlan) -> Result<()> {
-    let config = Config::parse(text)?;
-    config.plans.iter().try_for_each(|(name, quota)| set_plan(name, *quota))?;
-    *KEYS.write()? = config.keys;
-    Ok(())
-}
-
-fn watch(path: &str, mut loaded: String, set_plan: &SetPlan) {
+fn reload(path: &str, mut loaded: String, check: &Check, tenants: &watch::Sender<Tenants>) {
     loop {
         std::thread::sleep(Duration::from_secs(1));
         if let Some(text) = std::fs::read_to_string(path).ok().filter(|text| *text != loaded) {
-            match load_plans(&text, set_plan) {
-                Ok(()) => println!("reloaded {path}"),
-                Err(error) => eprintln!("cannot reload {path}: {error}"),
+            match parse(&text, check).map(|new| tenants.send_replace(new)) {
+                Ok(_) => eprintln!("reloaded {path}"),
+                Err(error) => eprintln!("cannot reload {path}, {error}"),
             }
             loaded = text;
         }
     }
 }
 
-#[derive(Clone)]
-struct TokensUsed(u64);
-
-/// Stands in for a language model, which writes one token for each word that it is sent.
-async fn complete(prompt: String) -> (Extension<TokensUsed>, String) {
-    (Extension(TokensUsed(prompt.split_whitespace().count() as u64)), prompt)
+/// The limits on requests, tokens and the month. Only this differs under Redis.
+fn limits(redis: Option<&str>, key: Key<String>) -> Result<(RateLimitLayer, Check)> {
+    let (none, none_a_month) = (Quota::per_minute(0), Quota::per_month(0));
+    if let Some(url) = redis {
+        let store = Store::builder(url).deadline(Duration::from_secs(5)).build()?;
+        let (bucket, month) = (Limit::token_bucket(none), Limit::fixed_window(none_a_month));
+        let limiter = RedisLimiter::builder(&store, "gateway", bucket).and(bucket).and(month);
+        let limiter = limiter.digest_keys().build()?;
+        let layer = RateLimitLayer::keyed(limiter.clone(), key);
+        return Ok((layer, Box::new(move |quotas| limiter.quota(quotas).map(drop))));
+    }
+    let keyed = || TokenBucket::builder(none).keyed::<str>().per_key_quotas();
+    let (requests, tokens) = (Arc::new(keyed().build()?), Arc::new(keyed().build()?));
+    let month = FixedWindow::builder(none_a_month).utc();
+    let all = (requests, tokens, Arc::new(month.keyed::<str>().per_key_quotas().build()?));
+    let layer = RateLimitLayer::keyed(all.clone(), key);
+    let check = move |[requests, tokens, month]: [Quota; 3]| {
+        all.0.key("").quota(requests).and(all.1.key("").quota(tokens))?;
+        all.2.key("").quota(month).map(drop)
+    };
+    Ok((layer, Box::new(check)))
 }
 
-async fn login(password: String) -> StatusCode {
-    if password == "open sesame" { StatusCode::OK } else { StatusCode::UNAUTHORIZED }
+#[derive(Clone, Deserialize)]
+struct Completion {
+    max_tokens: u32,
 }
 
-/// One mebibyte, at the pace of `quota`.
-fn download(quota: Quota) -> Body {
-    let chunks = futures_util::stream::iter([&[0_u8; 4096][..]; 256]);
-    Body::from_stream(ThrottledStream::weighted(chunks, TokenBucket::new(quota), |chunk| {
-        chunk.len() as u64
-    }))
+async fn authenticate(
+    State(tenants): State<watch::Receiver<Tenants>>,
+    Query(completion): Query<Completion>,
+    mut request: Request,
+) -> Result<Request, (StatusCode, &'static str)> {
+    let key = request.headers().get("x-api-key").and_then(|key| key.to_str().ok());
+    let tenant = key.and_then(|key| tenants.borrow().get(key).cloned());
+    let tenant = tenant.ok_or((StatusCode::UNAUTHORIZED, "unknown x-api-key\n"))?;
+    request.extensions_mut().insert(tenant);
+    request.extensions_mut().insert(completion);
+    Ok(request)
+}
+
+fn tenant(request: &Parts) -> Option<&Tenant> {
+    request.extensions.get::<Arc<Tenant>>().map(Arc::as_ref)
+}
+
+/// Stands in for a language model, which writes back one word of the prompt every 20 ms.
+async fn complete(usage: Extension<Usage>, asked: Extension<Completion>, prompt: String) -> Body {
+    let tokens = usage.only(&["tokens", "month"]).expect("the layer has limits of these names");
+    let words = prompt.split_whitespace().take(asked.max_tokens as usize);
+    let words = stream::iter(words.map(|word| format!("{word}\n")).collect::<Vec<_>>());
+    let words = words.then(async |word| {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        Ok::<_, Infallible>(word)
+    });
+    Body::from_stream(words.inspect(move |_| tokens.add(1)))
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let args = Args::parse();
-    let text =
-        std::fs::read_to_string(&args.config).map_err(|e| format!("{}: {e}", args.config))?;
-    let config = Config::parse(&text)?;
-    let store = args.redis.as_deref().map(Store::open).transpose()?;
-    let key = Key::from_fn("a known `x-api-key`", |request| Some(account(request)?.0.to_owned()));
-    let ([per_ip, per_key, failures, global], set_plan) = layers(&config, store, key)?;
-    load_plans(&text, &set_plan)?;
-    std::thread::spawn(move || watch(&args.config, text, &set_plan));
+pub async fn main() -> Result<()> {
+    let Args { listen, config, redis, in_flight } = Args::parse();
+    let key = || Key::from_fn("an API key", |request| Some(tenant(request)?.key.clone()));
+    let (quotas, check) = limits(redis.as_deref(), key())?;
 
-    let per_key = per_key.name("plan")?.plan(|request| Some(account(request)?.1));
-    let estimated = (per_key.clone().cost(|_| 500))
-        .settle(|response| Some(response.extensions.get().map_or(0, |&TokensUsed(used)| used)));
-    let failures = failures.name("login")?.settle(|response| Some((response.status == 401).into()));
+    let text = std::fs::read_to_string(&config).map_err(|error| format!("{config}: {error}"))?;
+    let first = parse(&text, &check).map_err(|error| format!("{config}, {error}"))?;
+    let (sender, tenants) = watch::channel(first);
+    std::thread::spawn(move || reload(&config, text, &check, &sender));
+
+    let labels = ["tenant", "limit", "outcome"];
+    let counter = register_int_counter_vec!("gateway_decisions", "Decisions made.", &labels)?;
+    let count = move |request: &Parts, made: &Decision<'_>| {
+        let name = tenant(request).map_or("", |tenant| &tenant.name);
+        counter.with_label_values(&[name, made.limit_name(), made.outcome().as_str()]).inc();
+    };
+    let quotas = quotas
+        .quotas(|request| tenant(request).map(|own| [own.requests, own.tokens, own.month]))?
+        .costs(["requests", "tokens", "month"], |request| {
+            let most = request.extensions.get().map_or(0, |asked: &Completion| asked.max_tokens);
+            [1, most.into(), most.into()]
+        })?
+        .settle_each(|_| [None, Some(0), Some(0)])? // A response that streams nothing is free.
+        .on_decision(count.clone());
+    let caps = ConcurrencyLimiter::builder(in_flight).keyed::<str>().build()?;
+    let cap = ConcurrencyLayer::keyed(caps, key()).name("in flight")?.on_decision(count);
+
+    let metrics = async || TextEncoder.encode_to_string(&gather()).map_err(|e| e.to_string());
     let app = Router::new()
-        .route("/search", get(async || "results\n").layer(per_key))
-        .route("/complete", post(complete).layer(estimated))
-        .route("/login", post(login).layer(failures))
-        .route("/download", get(async move || download(config.download)))
-        .layer(global.name("global")?)
-        .layer(per_ip.name("ip")?);
-
-    let listener = tokio::net::TcpListener::bind(&args.listen).await?;
-    println!("listening on {}", listener.local_addr()?);
-    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+        .route("/complete", post(complete))
+        .route_layer(quotas.metered())
+        .route_layer(cap)
+        .route_layer(map_request_with_state(tenants, authenticate))
+        .route("/metrics", get(metrics));
+    let listener = tokio::net::TcpListener::bind(&listen).await?;
+    eprintln!("listening on {}", listener.local_addr()?);
+    Ok(axum::serve(listener, app).await?)
 }
