@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use http::Response;
 use pin_project_lite::pin_project;
@@ -62,9 +62,10 @@ where
         let mut polled = future.poll(cx);
         if let (Poll::Ready(Ok(response)), Some(charge)) = (&mut polled, charge) {
             if charge.is_unsettled(response) {
-                return state.settle(polled, cx);
+                state.settle(&mut polled, cx);
+            } else {
+                charge.describe(response);
             }
-            charge.describe(response);
         }
         polled
     }
@@ -74,14 +75,16 @@ impl<F, B: Send + 'static, E> State<F, B, E> {
     #[inline(never)]
     fn settle(
         mut self: Pin<&mut Self>,
-        polled: Poll<Result<Response<B>, E>>,
+        polled: &mut Poll<Result<Response<B>, E>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Response<B>, E>> {
-        let response = ready!(polled)?;
+    ) {
+        let Poll::Ready(Ok(response)) = std::mem::replace(polled, Poll::Pending) else {
+            unreachable!("only a response is settled")
+        };
         let Projected::Calling { charge, .. } = self.as_mut().project() else {
             unreachable!("only the inner service's response is settled")
         };
-        match charge.take().expect("it is unsettled").settle(response) {
+        *polled = match charge.take().expect("it is unsettled").settle(response) {
             Step::Now(response) => Poll::Ready(Ok(response)),
             Step::Later(future) => {
                 self.set(Self::Settling { future });

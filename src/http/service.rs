@@ -46,15 +46,30 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // With no closure to show it to, the request need not be taken apart.
+        // With no closure to show it to, the request need not be taken apart. It goes straight to the
+        // inner service, because handing it to a helper would copy it even if that is inlined.
         if self.settings.is_bare() {
             let (source, fields) = (&self.settings.source, &Fields::of(&request));
             if self.settings.dialect == Dialect::None {
-                if let Some(verdict) = source.take_one(fields) {
-                    return self.proceed_bare(request, verdict, None);
+                match source.take_one(fields) {
+                    Some(Ok(held)) => {
+                        let charge = self.charge(held, None);
+                        return ResponseFuture::calling(self.inner.call(request), Some(charge));
+                    }
+                    Some(Err(denied)) => return self.refuse_bare(request, denied, None),
+                    None => {}
                 }
-            } else if let Some((verdict, status)) = source.take_one_with_status(fields) {
-                return self.proceed_bare(request, verdict, Some(Each::Same(status)));
+            } else {
+                match source.take_one_with_status(fields) {
+                    Some((Ok(held), status)) => {
+                        let charge = self.charge(held, Some(Each::Same(status)));
+                        return ResponseFuture::calling(self.inner.call(request), Some(charge));
+                    }
+                    Some((Err(denied), status)) => {
+                        return self.refuse_bare(request, denied, Some(Each::Same(status)));
+                    }
+                    None => {}
+                }
             }
         }
         self.decide(request)
@@ -135,37 +150,22 @@ impl<S: Clone + Send + 'static, R> RateLimit<S, R> {
     }
 
     #[inline(always)]
-    fn proceed_bare<In, Out>(
-        &mut self,
-        request: Request<In>,
-        verdict: Result<Held, Denied>,
-        statuses: Statuses,
-    ) -> ResponseFuture<S::Future, Out, S::Error>
-    where
-        S: Service<Request<In>>,
-        R: Respond<Out>,
-    {
-        let receipt = match verdict {
-            Ok(held) => Receipt::Held(held),
-            Err(denied) => return self.refuse_bare(request, Answer::new(Err(denied), statuses)),
-        };
-        // An atomic operation waits for the stores before it, and just after the limiter's there are few.
-        let settings = self.settings.clone();
-        let future = self.inner.call(request);
-        ResponseFuture::calling(future, Some(Charge { settings, receipt, statuses }))
+    fn charge(&self, held: Held, statuses: Statuses) -> Charge {
+        Charge { settings: self.settings.clone(), receipt: Receipt::Held(held), statuses }
     }
 
     #[inline(never)]
     fn refuse_bare<In, Out, F, E>(
         &mut self,
         request: Request<In>,
-        answer: Answer,
+        denied: Denied,
+        statuses: Statuses,
     ) -> ResponseFuture<F, Out, E>
     where
         R: Respond<Out>,
     {
         let (head, _) = request.into_parts();
-        let ask = self.settings.ask(&head);
+        let (ask, answer) = (self.settings.ask(&head), Answer::new(Err(denied), statuses));
         ResponseFuture::refusing(self.refuse(&head, &ask, &answer))
     }
 
