@@ -1,7 +1,7 @@
 //! Loads each limiter from every core, and shows what it granted against what its quota allows.
 //!
 //! ```text
-//! cargo run --release --example demo
+//! cargo run --release -p demo
 //! ```
 
 use std::error::Error;

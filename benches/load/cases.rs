@@ -1,5 +1,6 @@
 //! The limiters without keys, ours and the peers', each set to one rate and burst.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,8 +9,8 @@ use std::time::Duration;
 
 use tidegate::clock::{Clock, CoarseClock, DefaultClock};
 use tidegate::{
-    FixedWindow, LeakyBucket, Limiter, Quota, Sharded, SlidingLog, SlidingWindow, SmoothLimiter,
-    TokenBucket,
+    FixedWindow, LeakyBucket, Limiter, LocalHandle, Quota, Sharded, SlidingLog, SlidingWindow,
+    SmoothLimiter, TokenBucket,
 };
 
 use super::{Case, Load, Scenario, Verdict, cores, load};
@@ -67,6 +68,24 @@ pub const GOVERNOR: Entry =
 pub const PLAIN: Entry = ("TokenBucket", |at| ours(at, TokenBucket::new(at.bucket())));
 pub const SHARDED: Entry = ("Sharded<TokenBucket>", |at| sharded(at, cores()));
 
+/// Each thread makes its handle at its first call, and drops it when it ends.
+pub const HANDLES: Entry = ("Sharded<TokenBucket>, a handle for each thread", |at| {
+    struct Handles(&'static Sharded<TokenBucket>);
+
+    impl Load for Handles {
+        fn decide(&self, _: u64, calls: u64) -> u64 {
+            thread_local!(static HANDLE: RefCell<Option<LocalHandle<'static, TokenBucket>>> = RefCell::default());
+            HANDLE.with_borrow_mut(|handle| {
+                let handle = handle.get_or_insert_with(|| self.0.local());
+                (0..calls).map(|_| u64::from(black_box(&handle.try_acquire(1)).is_grant())).sum()
+            })
+        }
+    }
+    Arc::new(Handles(Box::leak(Box::new(
+        TokenBucket::builder(at.bucket()).sharded().build().unwrap(),
+    ))))
+});
+
 pub const BUCKETS: &[Entry] = &[
     GOVERNOR,
     PLAIN,
@@ -90,7 +109,6 @@ const OTHER_KINDS: &[Entry] = &[
     ("SlidingLog", |at| {
         ours(at, SlidingLog::new(Setting { burst: at.burst.min(1 << 16), ..at }.window()))
     }),
-    ("Sharded::local", local),
     ("Sharded<FixedWindow>", |at| {
         ours(at, FixedWindow::builder(at.window()).sharded().build().unwrap())
     }),
@@ -100,6 +118,7 @@ const OTHER_KINDS: &[Entry] = &[
 ];
 
 const GRANTING_ONLY: &[Entry] = &[
+    HANDLES,
     // A shaper has no slack, so it is called as shapers are: with leave to queue.
     ("LeakyBucket", |at| {
         let limiter = LeakyBucket::new(at.bucket());
@@ -174,84 +193,6 @@ fn ours(at: Setting, limiter: impl Limiter + 'static) -> Arc<dyn Load> {
 
 pub fn sharded(at: Setting, shards: usize) -> Arc<dyn Load> {
     ours(at, TokenBucket::builder(at.bucket()).sharded().shards(shards).build().unwrap())
-}
-
-/// A handle for each batch of calls, so the figure includes making it and giving its lease back.
-pub fn local(at: Setting) -> Arc<dyn Load> {
-    struct Handles(Sharded<TokenBucket>);
-
-    impl Load for Handles {
-        fn decide(&self, _: u64, calls: u64) -> u64 {
-            let (mut handle, mut granted) = (self.0.local(), 0);
-            for _ in 0..calls {
-                let verdict = handle.try_acquire(1);
-                granted += u64::from(black_box(&verdict).is_grant());
-            }
-            granted
-        }
-    }
-    let limiter = TokenBucket::builder(at.bucket()).sharded().build().unwrap();
-    limiter.charge((at.burst - at.initial()).into());
-    Arc::new(Handles(limiter))
-}
-
-fn sliding_window(at: Setting, slots: usize) -> Arc<dyn Load> {
-    ours(at, SlidingWindow::builder(at.window()).slots(slots).build().unwrap())
-}
-
-fn governor(
-    at: Setting,
-    clock: impl governor::clock::Clock + Send + Sync + 'static,
-) -> Arc<dyn Load> {
-    let limiter = governor::RateLimiter::direct_with_clock(at.governor(), clock);
-    if at.emptied {
-        assert!(limiter.check_n(non_zero(at.burst)).unwrap().is_ok());
-    }
-    load(move |_| limiter.check())
-}
-
-fn ratelimit(at: Setting) -> Arc<dyn Load> {
-    let limiter = ratelimit::Ratelimiter::builder(at.per_second.into())
-        .max_tokens(at.burst.into())
-        .initial_available(at.initial().into())
-        .build()
-        .unwrap();
-    load(move |_| limiter.try_wait())
-}
-
-impl Verdict for better_bucket::Decision {
-    fn is_grant(&self) -> bool {
-        self.is_allowed()
-    }
-}
-
-fn better_bucket(at: Setting) -> Arc<dyn Load> {
-    let limiter = better_bucket::Bucket::builder()
-        .capacity(at.burst)
-        .refill(at.per_second, Duration::from_secs(1))
-        .initial(at.initial())
-        .build()
-        .unwrap();
-    load(move |_| limiter.acquire(1))
-}
-
-fn ratelock(at: Setting) -> Arc<dyn Load> {
-    let limiter = ratelock::RateLimiter::new(at.burst.into(), at.per_second.into());
-    if at.emptied {
-        assert!(limiter.allow_n(at.burst.into()));
-    }
-    load(move |_| limiter.allow())
-}
-
-fn leaky_bucket(at: Setting) -> Arc<dyn Load> {
-    let refills_per_second = at.per_second.min(1_000);
-    let limiter = leaky_bucket::RateLimiter::builder()
-        .max(at.burst as usize)
-        .initial(at.initial() as usize)
-        .interval(Duration::from_secs(1) / refills_per_second)
-        .refill((at.per_second / refills_per_second) as usize)
-        .build();
-    load(move |_| limiter.try_acquire(1))
 }
 
 /// On its precise clock from quanta, as governor is. Its default is the slower one of the system.

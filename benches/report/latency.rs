@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use crate::chart::Chart;
-use crate::load::cases::{Entry, GOVERNOR, GRANTING, PLAIN, SHARDED};
+use crate::load::cases::{Entry, GOVERNOR, GRANTING, HANDLES, PLAIN, SHARDED};
 use crate::load::keyed::{self, AN_HOUR, BATCH_LEN, LASTING, pick};
 use crate::load::{Case, Load, cases::non_zero, load, together};
 use crate::page::{Outcome, Page, Table, counted, grouped, label};
@@ -43,7 +43,7 @@ fn percentile(sorted: &[u32], percent: f64) -> u64 {
 pub fn unkeyed(page: &Page) -> Outcome {
     const PERCENTS: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
     const ROUNDS: usize = 7;
-    let entries = [GOVERNOR, PLAIN, SHARDED, TIMER_ALONE];
+    let entries = [GOVERNOR, PLAIN, SHARDED, HANDLES, TIMER_ALONE];
     let x_labels = PERCENTS.map(|percent| format!("p{percent}")).to_vec();
     let mut table = Table::new(2, &[&["threads".into(), "limiter".into()], &*x_labels].concat());
     let mut panels = Vec::new();

@@ -33,7 +33,7 @@ pub struct KeyedBuilder<T: Algorithm, K: ?Sized, S = RandomState> {
 impl<T: Algorithm> Builder<T> {
     /// Gives each key of type `K` a limit of its own. For string keys, `K` is `str`.
     ///
-    /// By default there is room for 100,000 live keys, or as many as fit in 64 MiB. That is 95,000 for a
+    /// By default there is room for 100,000 live keys, or as many as fit in 64 MiB. That is 89,000 for a
     /// `SlidingWindow`, but only 209 for a [`SlidingLog`](crate::SlidingLog) of 10,000 permits.
     pub fn keyed<K: Hash + ?Sized>(self) -> KeyedBuilder<T, K> {
         KeyedBuilder {

@@ -12,7 +12,7 @@ limiter! {
     /// 65,536. For more than a few hundred, use a [`SlidingWindow`](crate::SlidingWindow), because:
     ///
     /// - **Keys are large.** At 10,000 permits a key takes 310 KB, so a default table has room for only
-    ///   209 keys, and refuses further clients. A `SlidingWindow` key takes 700 bytes at any limit.
+    ///   209 keys, and refuses further clients. A `SlidingWindow` key takes 720 bytes at any limit.
     /// - **Time grows with the permits.** A request for `n` writes `n` stamps, and a refund moves one for
     ///   each permit that is newer than its own. In a full log of 60,000, refunding the oldest takes most of
     ///   a millisecond. Refunds that race start each other over, which there can take a tenth of a second.

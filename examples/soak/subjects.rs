@@ -1,0 +1,167 @@
+//! Every algorithm in every form, behind one way of calling it.
+
+use std::time::Duration;
+
+use tidegate::*;
+
+use crate::promise::{LARGEST_COST, PERIOD_NANOS, Promise};
+
+/// Large enough for shards and handles to lease, and small enough to be used up.
+const PERMITS: u64 = 10_000;
+const PERMITS_PER_KEY: u64 = 50;
+pub const MAX_KEYS: usize = 16;
+
+/// Answers requests, each a key and a count. Each thread has its own, for one turn.
+pub type Caller = Box<dyn FnMut(&[(u64, u64)], &mut Vec<Result<Permit, Denied>>)>;
+
+pub struct Subject {
+    pub name: String,
+    pub promise: Promise,
+    /// The limit that is checked. A quota that changes flips between it and nine tenths of it.
+    pub permits: u64,
+    pub is_keyed: bool,
+    /// How many requests its caller gets at once.
+    pub batch_len: usize,
+    pub caller: Box<dyn Fn() -> Caller + Sync>,
+    pub refund: Box<dyn Fn(u64, Permit) + Sync>,
+    pub change_quota: Option<Box<dyn Fn() + Sync>>,
+    /// The permits that the limiter says it has forgiven so far.
+    pub forgiven: Box<dyn Fn() -> u64 + Sync>,
+}
+
+fn quota(permits: u64) -> Quota {
+    Quota::new(permits, Duration::from_nanos(PERIOD_NANOS))
+}
+
+fn flipping(permits: u64) -> Quota {
+    quota(permits * fastrand::u64(9..=10) / 10)
+}
+
+/// The limiters live until the process ends.
+fn lasting<L>(limiter: L) -> &'static L {
+    Box::leak(Box::new(limiter))
+}
+
+fn one_by_one(mut take: impl FnMut(u64, u64) -> Result<Permit, Denied> + 'static) -> Caller {
+    Box::new(move |requests, verdicts| {
+        verdicts.extend(requests.iter().map(|&(key, n)| take(key, n)))
+    })
+}
+
+impl Subject {
+    fn whole(name: String, promise: Promise, limiter: &'static impl Limiter) -> Self {
+        Self {
+            name,
+            promise,
+            permits: PERMITS,
+            is_keyed: false,
+            batch_len: 1,
+            caller: Box::new(move || one_by_one(move |_, n| limiter.try_acquire(n))),
+            refund: Box::new(move |_, permit| limiter.refund(permit)),
+            change_quota: None,
+            forgiven: Box::new(|| 0),
+        }
+    }
+
+    fn keyed<T: Algorithm>(name: String, promise: Promise, keyed: &'static Keyed<T, u64>) -> Self {
+        Self {
+            name,
+            promise,
+            permits: PERMITS_PER_KEY,
+            is_keyed: true,
+            batch_len: 1,
+            caller: Box::new(move || one_by_one(move |key, n| keyed.try_acquire(&key, n))),
+            refund: Box::new(move |key, permit| keyed.refund(&key, permit)),
+            change_quota: None,
+            forgiven: Box::new(move || keyed.pressure().forgiven_permits()),
+        }
+    }
+}
+
+type Subjects = Result<Vec<Subject>, ConfigError>;
+
+fn sharded<T: Shardable + 'static>(
+    name: &str,
+    builder: fn(Quota) -> Builder<T>,
+    promise: Promise,
+) -> Subjects {
+    let build = || builder(quota(PERMITS)).sharded().shards(4).build().map(lasting);
+    let handled = build()?;
+    let caller = move || {
+        let mut handle = handled.local();
+        one_by_one(move |_, n| handle.try_acquire(n))
+    };
+    Ok(vec![
+        Subject::whole(format!("Sharded<{name}>"), promise, build()?),
+        Subject {
+            caller: Box::new(caller),
+            ..Subject::whole(format!("Sharded<{name}>, handles"), promise, handled)
+        },
+    ])
+}
+
+fn forms<T: Algorithm + 'static>(
+    name: &str,
+    builder: fn(Quota) -> Builder<T>,
+    promise: Promise,
+) -> Subjects {
+    let (whole, per_key) = (|| builder(quota(PERMITS)), || builder(quota(PERMITS_PER_KEY)));
+    let table = || per_key().keyed().max_keys(MAX_KEYS);
+    let keyed = |remark: &str| format!("Keyed<{name}>{remark}");
+    let adjustable = lasting(whole().adjustable().build()?);
+    let both = lasting(per_key().adjustable().keyed().max_keys(MAX_KEYS).build()?);
+    let (batched, own) = (lasting(table().build()?), lasting(table().per_key_quotas().build()?));
+    let take_own =
+        move |key, n| own.key(&key).quota(flipping(PERMITS_PER_KEY)).unwrap().try_acquire(n);
+    Ok(vec![
+        Subject::whole(name.into(), promise, lasting(whole().build()?)),
+        Subject {
+            change_quota: Some(Box::new(move || adjustable.set_quota(flipping(PERMITS)).unwrap())),
+            ..Subject::whole(format!("Adjustable<{name}>"), promise, adjustable)
+        },
+        Subject::keyed(keyed(""), promise, lasting(table().build()?)),
+        Subject::keyed(
+            keyed(", evicting"),
+            promise,
+            lasting(table().when_full(WhenFull::Evict).build()?),
+        ),
+        Subject {
+            batch_len: 40,
+            caller: Box::new(move || {
+                Box::new(move |requests, verdicts| {
+                    batched.try_acquire_batch(requests.iter().copied(), verdicts)
+                })
+            }),
+            ..Subject::keyed(keyed(", batches"), promise, batched)
+        },
+        Subject {
+            caller: Box::new(move || one_by_one(take_own)),
+            ..Subject::keyed(keyed(", own quotas"), promise, own)
+        },
+        Subject {
+            change_quota: Some(Box::new(move || {
+                both.set_quota(flipping(PERMITS_PER_KEY)).unwrap()
+            })),
+            ..Subject::keyed(format!("Keyed<Adjustable<{name}>>"), promise, both)
+        },
+    ])
+}
+
+pub fn all() -> Subjects {
+    use Promise::{Burst, EachPeriod, EachWindow};
+    let bucket = Burst(|permits| permits);
+    let one_request = Burst(|_| LARGEST_COST);
+    let one_second = Burst(|permits| permits * (1_000_000_000 / PERIOD_NANOS) + LARGEST_COST);
+    let groups = [
+        forms("TokenBucket", TokenBucket::builder, bucket)?,
+        forms("LeakyBucket", LeakyBucket::builder, one_request)?,
+        forms("SmoothLimiter", SmoothLimiter::builder, one_second)?,
+        forms("FixedWindow", FixedWindow::builder, EachWindow)?,
+        forms("SlidingWindow", SlidingWindow::builder, EachPeriod)?,
+        forms("SlidingLog", SlidingLog::builder, EachPeriod)?,
+        sharded("TokenBucket", TokenBucket::builder, bucket)?,
+        sharded("FixedWindow", FixedWindow::builder, EachWindow)?,
+        sharded("SlidingWindow", SlidingWindow::builder, EachPeriod)?,
+    ];
+    Ok(groups.into_iter().flatten().collect())
+}
