@@ -1,24 +1,24 @@
 //! The processor's counter.
 
-/// Reads the counter. Its unit is unknown, but under a nanosecond. It is zero where there is none.
+/// Reads the counter. Its unit is unknown, but under a nanosecond.
 ///
-/// A refusal is mostly the time to read the clock, and this takes less than half as long as
-/// `Instant::now`.
+/// quanta's `raw` is this same instruction, but behind a call that cannot be inlined, which makes a
+/// refusal 2 to 8% slower. It also needs a clock that has been calibrated, which stalls the first caller.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(super) fn read() -> u64 {
-    #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(all(target_arch = "aarch64", any(target_os = "linux", target_os = "macos")))]
-    {
-        let count: u64;
-        // SAFETY: these systems let programs read the register, and that touches no memory.
-        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) count, options(nomem, nostack)) };
-        // The counter can be as slow as 1 MHz. Shifted, it wraps, which is handled as a restart.
-        return count << 10;
-    }
-    #[allow(unreachable_code)]
-    0
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Reads the counter. Its unit is unknown, but under a nanosecond. It is zero where there is none.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline]
+pub(super) fn read() -> u64 {
+    static COUNTER: std::sync::LazyLock<quanta::Clock> =
+        std::sync::LazyLock::new(quanta::Clock::new);
+    // The counter can be as slow as 1 MHz. Shifted, it wraps, which is handled as a restart.
+    if cfg!(target_arch = "aarch64") { COUNTER.raw() << 10 } else { 0 }
 }
 
 /// Whether the counter runs at one rate, and shows the same on every core.

@@ -18,8 +18,9 @@ use crate::base::{Clock, nanos};
 /// that is 10 ppm off keeps it within 1 µs for ever. It carries on at once if the counter restarts,
 /// as it can after a suspend.
 ///
-/// It uses the counter on x86-64, unless Linux has rejected it as unreliable, and on 64-bit ARM
-/// under Linux and macOS. Elsewhere every reading is the system's.
+/// It uses the counter on x86-64, unless Linux has rejected it as unreliable, and on 64-bit ARM. There it
+/// reads through `quanta`, whose start-up takes up to 200 ms, once, when the first limiter with this clock is
+/// built. Elsewhere every reading is the system's.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DefaultClock;
