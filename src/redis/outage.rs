@@ -184,7 +184,7 @@ mod tests {
         share.set_plan("late", Quota::per_hour(8)).unwrap();
         share.set_plan("late", Quota::per_hour(12)).unwrap();
         share.reset(b"k");
-        let too_large = || share.set_plan("late", Quota::per_hour(4_000)).unwrap_err().to_string();
+        let too_large = || share.set_plan("huge", Quota::per_hour(4_000)).unwrap_err().to_string();
         let before = too_large();
         assert!(share.table.get().is_none());
 
