@@ -25,9 +25,10 @@ pub struct RedisBuilder {
     life: Option<Duration>,
 }
 
-impl RedisBuilder {
-    pub(super) fn new(store: &Store, name: &str, limit: Limit) -> Self {
-        Self {
+impl RedisLimiter {
+    /// Starts on a limiter. Limiters with the same `name` share their keys' state; others do not.
+    pub fn builder(store: &Store, name: &str, limit: Limit) -> RedisBuilder {
+        RedisBuilder {
             store: store.clone(),
             name: name.into(),
             limits: vec![limit],
@@ -38,7 +39,9 @@ impl RedisBuilder {
             life: None,
         }
     }
+}
 
+impl RedisBuilder {
     /// Adds a limit, up to six in all. A call then passes all of them or spends nothing, and
     /// [`Denied::limit_index`](crate::Denied::limit_index) counts them in this order.
     pub fn and(mut self, limit: Limit) -> Self {

@@ -12,13 +12,13 @@ use super::outcome::Source;
 use super::plan::Plan;
 use super::rule::Verb;
 use super::shared::{Choice, Named, Shared, plan_or_default};
-use super::{Error, Grant, Limit, Outage, RedisBuilder, Store, Unavailable, unpoisoned};
+use super::{Error, Grant, Outage, Unavailable, unpoisoned};
 use crate::base::{DEFAULT_PLAN, Receipt, Request};
 use crate::{ConfigError, Denied, Permit, Quota, Status};
 
-/// A limit for each key, shared by every process that uses the same [`Store`] and name.
+/// A limit for each key, shared by every process that uses the same [`Store`](super::Store) and name.
 ///
-/// A key is any bytes, up to 1,024 of them, or more [by digest](RedisBuilder::digest_keys).
+/// A key is any bytes, up to 1,024 of them, or more [by digest](super::RedisBuilder::digest_keys).
 /// Clones are cheap and share everything. The calls need a
 /// Tokio runtime with I/O and timers; without one, use [`blocking`](Self::blocking).
 #[derive(Clone)]
@@ -31,11 +31,6 @@ pub struct RedisLimiter {
 pub(super) type Outcome = (Result<Grant, Error>, Option<Status>);
 
 impl RedisLimiter {
-    /// Starts on a limiter. Limiters with the same `name` share their keys' state; others do not.
-    pub fn builder(store: &Store, name: &str, limit: Limit) -> RedisBuilder {
-        RedisBuilder::new(store, name, limit)
-    }
-
     pub(super) fn on_default_plan(shared: Shared) -> Self {
         Self { shared: Arc::new(shared), choice: Choice::Plan(PlanId::of(DEFAULT_PLAN)) }
     }
