@@ -22,7 +22,9 @@ async fn old_and_new_nodes_share_a_key_and_answer_as_old_nodes_alone() {
             relay.set_micros(now);
             let (plan, n) = (usize::from(step > 100 && rng.u8(..3) == 0), rng.u64(1..8));
             let expected = old[plan].take("alone", n);
-            let wait = match rng.bool() {
+            // Release 0.1.0 stretches a leaky bucket's queue under a slower quota, and this one does not.
+            let differs = algorithm == 1 && plan == 1;
+            let wait = match rng.bool() || differs {
                 true => old[plan].take("shared", n),
                 false => wait_micros(&new[plan].try_acquire("shared", n).await),
             };

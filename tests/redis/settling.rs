@@ -30,13 +30,17 @@ async fn a_grant_is_settled_on_its_own_plan_or_quota_without_naming_it() {
 async fn a_refund_after_a_new_quota_frees_nobody_elses_turn() {
     let relay = Relay::start();
     let pacer = limiter(&relay.store, Limit::leaky_bucket(Quota::per_second(1).burst(10)));
-    for (key, period) in [("slower", ms(10_000)), ("faster", ms(100))] {
+    for (key, period, burst, delay) in [
+        ("slower", ms(10_000), 10, ms(3_000)),
+        ("shorter", ms(1_000), 3, ms(3_000)),
+        ("faster", ms(100), 10, ms(300)),
+    ] {
         pacer.set_quota(Quota::per_second(1).burst(10)).unwrap();
         let reserve = async || pacer.reserve(key, 1, Duration::MAX).await.unwrap();
         let (_a, b, _c) = (reserve().await, reserve().await, reserve().await);
-        pacer.set_quota(Quota::new(1, period).burst(10)).unwrap();
+        pacer.set_quota(Quota::new(1, period).burst(burst)).unwrap();
         pacer.refund(key, b).await.unwrap();
-        assert_eq!(reserve().await.delay(), 3 * period, "{key}");
+        assert_eq!(reserve().await.delay(), delay, "{key}");
     }
 }
 

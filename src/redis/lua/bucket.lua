@@ -34,7 +34,10 @@ local function bucket(key, rule, write)
       local used = (debt + part / old_per) / old_gap
       local kept = math.min(used, burst, old_burst)
       local backlog = kept * gap + (used - kept) * old_gap
-      if backlog > (kept * gap + math.max(period, (used - old_burst) * gap)) * (1 + 1e-14) then
+      if gap >= old_gap and key:sub(-3, -2) == 'lb' then
+        -- A leaky bucket's backlog is turns that callers hold, and a slower rate moves none of them.
+        backlog = debt + part / old_per
+      elseif backlog > (kept * gap + math.max(period, (used - old_burst) * gap)) * (1 + 1e-14) then
         -- That would lock the key out for longer than the new quota can. The excess is forgiven.
         local since = math.max(now - written, 0)
         backlog = math.max(kept * gap + math.max(period, (used + since / old_gap - old_burst) * gap) - since, 0)
