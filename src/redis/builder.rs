@@ -113,13 +113,14 @@ impl RedisBuilder {
         }
         let local = match outage {
             Outage::Local { nodes } => {
+                let plans: Vec<_> = checked.iter().map(|(_, plan)| plan).collect();
                 Some(Shares::new(nodes, site.store.local_max_keys(), &limits, &plans)?)
             }
             _ => None,
         };
         let shared = Shared::new(name, site, limits, outage, local, terms);
         for (name, plan) in checked {
-            shared.install(shared.listing_for(name)?, plan);
+            shared.install(name, plan)?;
         }
         Ok(RedisLimiter::on_default_plan(shared))
     }

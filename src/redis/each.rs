@@ -101,13 +101,12 @@ impl RedisLimiter {
         cause: Unavailable,
     ) -> Outcomes {
         let shares = match self.shared.shares(key, named) {
-            Ok(Some(shares)) => shares,
-            Ok(None) if self.shared.outage == Outage::Admit => {
+            Some(shares) => shares,
+            None if self.shared.outage == Outage::Admit => {
                 let permits = counts.iter().map(|&n| Permit::uncounted(n));
                 return (Ok(grants(named, Source::Admitted, permits)), Vec::new());
             }
-            Ok(None) => return (Err(cause.into()), Vec::new()),
-            Err(error) => return (Err(error.into()), Vec::new()),
+            None => return (Err(cause.into()), Vec::new()),
         };
         let verdict = match shares.take_each(counts) {
             Ok(permits) => Ok(grants(named, Source::LocalShare, permits.into_iter())),

@@ -29,20 +29,6 @@ impl Algorithm {
     pub(super) fn is_bucket(self) -> bool {
         matches!(self, Self::TokenBucket | Self::LeakyBucket)
     }
-
-    /// One node's part of `quota`. It is at least one permit, unless the quota has none.
-    pub(super) fn share(self, quota: Quota, nodes: u32) -> Quota {
-        let divide = |count: u64| (count / u64::from(nodes)).max(count.min(1));
-        let (permits, period) = (quota.permits(), quota.period());
-        if quota.is_unlimited() {
-            quota
-        } else if self.is_bucket() && permits % u64::from(nodes) != 0 {
-            // A longer period divides the rate exactly.
-            Quota::new(permits, period.saturating_mul(nodes)).burst(divide(quota.burst_size()))
-        } else {
-            Quota::new(divide(permits), period).burst(divide(quota.burst_size()))
-        }
-    }
 }
 
 impl Limit {
@@ -63,6 +49,10 @@ impl Limit {
     }
 
     /// Evenly spaced permits, with a queue of `burst` for callers that reserve or wait.
+    ///
+    /// With three turns taken at 1 a second, the next is in 3 s, and under a slower quota it still is.
+    /// Unlike in memory, a faster quota counts the queue at its own rate, since Redis does not store
+    /// which permits were reserved. At 10 a second the next turn is in 0.3 s, ahead of those reserved.
     pub const fn leaky_bucket(quota: Quota) -> Self {
         Self::new(Algorithm::LeakyBucket, quota)
     }

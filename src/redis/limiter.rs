@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::coop::consume_budget;
 
 use super::lease::Leases;
-use super::origin::{Origin, PlanId};
+use super::origin::{Origin, PlanId, Rules};
 use super::outcome::Source;
 use super::plan::Plan;
 use super::rule::Verb;
@@ -51,8 +51,8 @@ impl RedisLimiter {
     /// keeps what it has used: one that took 6 under 10 a minute has 94 left under 100 a minute.
     ///
     /// These calls lease nothing. Under [`Outage::Local`] they get a share of the quota passed. A
-    /// log's share has room only for the limit's own quota, so a larger one is then
-    /// [unavailable](Error::Unavailable).
+    /// log's share has room for twice the largest plan that the limiter was built with, so a larger
+    /// quota is then [unavailable](Error::Unavailable).
     ///
     /// # Errors
     /// If a quota is outside the [documented range](super#range). Nothing is sent or changed.
@@ -194,8 +194,9 @@ impl RedisLimiter {
         let Choice::Plan(id) = self.choice else { return None };
         let plans = unpoisoned(self.shared.plans.read());
         let named = plan_or_default(&plans, id);
-        let (verdict, status) = named.leases.as_ref()?.take(key, n, report)?;
-        let origin = Origin { plan: named.id(), rules: None, limit: None };
+        let leases = named.leases.as_ref()?;
+        let (verdict, status) = leases.take(key, n, report)?;
+        let origin = Origin { plan: named.id(), rules: Rules::Leased(leases.periods), limit: None };
         // A refusal is remembered for callers that will not wait.
         (verdict.is_ok() || max_wait.is_zero()).then(|| shared(verdict, status, origin))
     }
@@ -252,13 +253,12 @@ impl RedisLimiter {
             return (Err(cause.into()), None);
         }
         let decision = match self.shared.shares(key, named) {
-            Ok(Some(shares)) => shares.with(None, |share| share.decide(request)),
-            Ok(None) if self.shared.outage == Outage::Admit => {
+            Some(shares) => shares.with(None, |share| share.decide(request)),
+            None if self.shared.outage == Outage::Admit => {
                 let permit = Permit::uncounted(request.n);
                 return (Ok(Grant::new(permit, Source::Admitted, named.origin())), None);
             }
-            Ok(None) => return (Err(cause.into()), None),
-            Err(error) => return (Err(error.into()), None),
+            None => return (Err(cause.into()), None),
         };
         let verdict = match decision.verdict {
             Ok(permit) => Ok(Grant::new(permit, Source::LocalShare, named.origin())),

@@ -14,7 +14,6 @@ mod origin;
 mod outage;
 mod outcome;
 mod plan;
-mod quota_share;
 mod rule;
 mod script;
 mod settle;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::origin::Origin;
+use super::origin::{Origin, Periods, Rules};
 use super::outcome::Source;
 use super::plan::{Costs, Plan};
 use super::rule::Verb;
@@ -23,12 +23,14 @@ impl RedisLimiter {
     /// A grant knows its plan or quota, so there is no need to choose it again: 50 taken on a plan
     /// of 200 an hour and settled to 60 leave 140, through any clone of the limiter. If the plan has
     /// changed since, its new quota is charged, as is one that is [passed](Self::quota) with this
-    /// call. A refund never frees another caller's turn, or permits of another window.
+    /// call. A refund never frees another caller's turn, or permits of another window. So a grant from
+    /// a [lease](super#leases) is not refunded once its plan has changed a window's period, or made
+    /// a limit of one that was unlimited or the reverse.
     ///
     /// # Errors
     /// [`Error::Unavailable`] if Redis did not confirm the correction, under every
-    /// [`Outage`](super::Outage) policy. A local share is then charged in its place. A grant that a
-    /// local share made is settled there, without Redis.
+    /// [`Outage`](super::Outage) policy. In an outage a local share is charged in its place. A grant
+    /// that a local share made is settled there, without Redis.
     pub async fn settle(
         &self,
         key: impl AsRef<[u8]>,
@@ -48,22 +50,28 @@ impl RedisLimiter {
 
         let receipt = permit.receipt();
         if source == Source::LocalShare {
-            if let Some(shares) = self.shared.shares(key, &named)? {
+            if let Some(shares) = self.shared.shares(key, &named) {
                 shares.with(limit, |share| share.settle(permit, actual));
             }
         } else if actual > receipt.count {
             let n = actual - receipt.count;
             let charged = named.plan.run_each(site, key, Verb::Charge { n }, costs(n)).await;
             if let Err(cause) = charged {
-                if let Some(shares) = self.shared.shares(key, &named)? {
+                if cause.is_outage()
+                    && let Some(shares) = self.shared.shares(key, &named)
+                {
                     shares.with(limit, |share| share.charge(n));
                 }
                 return Err(cause.into());
             }
         } else if actual < receipt.count && receipt.is_counted() {
             let n = receipt.count - actual;
-            let granting = origin.rules.as_deref().filter(|plan| plan.has_limits_of(&named.plan));
-            let plan = granting.unwrap_or(&named.plan).refunding(&named.plan, &receipt);
+            let granting = match &origin.rules {
+                Rules::Whole(plan) if plan.has_limits_of(&named.plan) => plan,
+                Rules::Leased(periods) if *periods != Periods::of(&named.plan) => return Ok(()),
+                _ => &named.plan,
+            };
+            let plan = granting.refunding(&named.plan, &receipt);
             plan.run_each(site, key, Verb::Refund { n, of: &receipt }, costs(n)).await?;
             self.shared.each_lease_table(|leases| leases.forget_refusal(key));
         }
@@ -76,7 +84,7 @@ impl RedisLimiter {
         match (&self.choice, origin.plan, &origin.rules) {
             (Choice::Quotas(_), ..) => current,
             (_, Some(id), _) => self.shared.plan(id).unwrap_or(current),
-            (_, None, Some(rules)) if rules.has_limits_of(&current.plan) => {
+            (_, None, Rules::Whole(rules)) if rules.has_limits_of(&current.plan) => {
                 Named::unlisted(rules.clone())
             }
             _ => current,

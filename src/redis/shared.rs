@@ -1,12 +1,12 @@
 //! What the clones of a limiter share, above all its table of plans.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crossbeam_utils::sync::ShardedLock;
 
 use super::key::check_label;
 use super::lease::{Leases, Terms};
-use super::origin::{Origin, PlanId};
+use super::origin::{Origin, PlanId, Rules};
 use super::plan::{Plan, Site};
 use super::shares::{KeyShares, Shares};
 use super::wait::Queues;
@@ -23,8 +23,6 @@ pub(super) struct Shared {
     pub(super) terms: Option<Terms>,
     /// The default plan is the first, and is never removed.
     pub(super) plans: ShardedLock<Vec<Arc<Named>>>,
-    /// Held while a plan changes, so that Redis and the local share get changes in one order.
-    changing: Mutex<()>,
     pub(super) queues: Queues,
 }
 
@@ -46,8 +44,6 @@ pub(super) struct Named {
 pub(super) struct Listing {
     pub(super) name: String,
     id: PlanId,
-    /// A number below `MOST_PLANS` that no other plan has at the same time. The default's is zero.
-    place: usize,
 }
 
 impl Named {
@@ -62,7 +58,7 @@ impl Named {
 
     /// The origin of a grant that all the limits made under this plan.
     pub(super) fn origin(&self) -> Origin {
-        Origin { plan: self.id(), rules: Some(self.plan.clone()), limit: None }
+        Origin { plan: self.id(), rules: Rules::Whole(self.plan.clone()), limit: None }
     }
 }
 
@@ -81,9 +77,8 @@ impl Shared {
         local: Option<Shares>,
         terms: Option<Terms>,
     ) -> Self {
-        let (site, plans, changing, queues) =
-            (site.into(), ShardedLock::default(), Mutex::default(), Queues::default());
-        Self { name, site, limits, outage, local, terms, plans, changing, queues }
+        let (site, plans, queues) = (site.into(), ShardedLock::default(), Queues::default());
+        Self { name, site, limits, outage, local, terms, plans, queues }
     }
 
     pub(super) fn plan(&self, id: PlanId) -> Option<Arc<Named>> {
@@ -102,58 +97,38 @@ impl Shared {
 
     pub(super) fn set_plan(&self, name: &str, quotas: &[Quota]) -> Result<(), ConfigError> {
         let plan = Plan::new(&self.limits, quotas)?;
-        let _changing = unpoisoned(self.changing.lock());
-        let listing = self.listing_for(name)?;
         if let Some(local) = &self.local {
-            local.set_plan(listing.place, quotas)?;
+            local.check(&plan)?;
         }
-        self.install(listing, plan);
-        Ok(())
+        self.install(name, plan)
     }
 
     pub(super) fn remove_plan(&self, name: &str) -> Result<(), ConfigError> {
         ensure!(name != DEFAULT_PLAN, "the default plan cannot be removed");
-        let _changing = unpoisoned(self.changing.lock());
         let id = self.find_plan(name)?;
         unpoisoned(self.plans.write()).retain(|named| named.id() != Some(id));
         Ok(())
     }
 
-    /// The listing that a plan of this name has, or would get.
-    pub(super) fn listing_for(&self, name: &str) -> Result<Listing, ConfigError> {
+    /// Adds a plan, or replaces the one of the same name.
+    pub(super) fn install(&self, name: &str, plan: Plan) -> Result<(), ConfigError> {
         check_label("plan name", name)?;
-        let plans = unpoisoned(self.plans.read());
-        let listings = || plans.iter().filter_map(|named| named.listing.as_ref());
-        let own = listings().find(|listing| listing.name == name).map(|listing| listing.place);
-        let free = || (0..MOST_PLANS).find(|&place| listings().all(|other| other.place != place));
-        let place = own.or_else(free).ok_or_else(|| {
-            ConfigError::new(format_args!("a limiter has at most {MOST_PLANS} plans at a time"))
-        })?;
-        Ok(Listing { name: name.into(), id: PlanId::of(name), place })
-    }
-
-    pub(super) fn install(&self, listing: Listing, plan: Plan) {
-        let plan = Arc::new(plan);
+        let (listing, plan) = (Listing { name: name.into(), id: PlanId::of(name) }, Arc::new(plan));
         let leases = self.terms.map(|terms| Leases::new(terms, self.site.clone(), plan.clone()));
         let named = Arc::new(Named { listing: Some(listing), plan, leases });
         let mut plans = unpoisoned(self.plans.write());
-        match plans.iter_mut().find(|old| old.id() == named.id()) {
-            Some(old) => *old = named,
-            None => plans.push(named),
+        if let Some(old) = plans.iter_mut().find(|old| old.id() == named.id()) {
+            *old = named;
+        } else {
+            ensure!(plans.len() < MOST_PLANS, "a limiter has at most {MOST_PLANS} plans at a time");
+            plans.push(named);
         }
+        Ok(())
     }
 
     /// The key's local shares, if there are any under this plan.
-    pub(super) fn shares(
-        &self,
-        key: &[u8],
-        named: &Named,
-    ) -> Result<Option<KeyShares<'_>>, ConfigError> {
-        let Some(local) = &self.local else { return Ok(None) };
-        match &named.listing {
-            Some(listing) => local.on_plan(key, listing.place).map(Some),
-            None => Ok(local.on_quotas(key, named.plan.rules.iter().map(|rule| rule.quota))),
-        }
+    pub(super) fn shares(&self, key: &[u8], named: &Named) -> Option<KeyShares<'_>> {
+        self.local.as_ref()?.key(key, &named.plan)
     }
 
     pub(super) fn each_lease_table(&self, visit: impl FnMut(&Leases)) {

@@ -2,70 +2,40 @@
 
 use super::limit::Limit;
 use super::outage::LocalShare;
-use super::quota_share::QuotaShare;
-use crate::base::{DEFAULT_PLAN, Request};
-use crate::{Combined, ConfigError, Denied, Limiter, Permit, Quota, Status};
+use super::plan::Plan;
+use crate::base::Request;
+use crate::{Combined, ConfigError, Denied, Limiter, Permit, Status};
 
 /// One share for each limit, so that each can have its own cost and be settled alone.
-///
-/// They know a plan by its place in the limiter's table, which a later plan can take over.
-pub(super) struct Shares {
-    on_plans: Vec<LocalShare>,
-    on_quotas: Vec<QuotaShare>,
-}
-
-fn plan_name(place: usize) -> String {
-    if place == 0 { DEFAULT_PLAN.into() } else { place.to_string() }
-}
+pub(super) struct Shares(Vec<LocalShare>);
 
 impl Shares {
-    /// `plans` has the plans after the default, in the order of their places.
+    /// `plans` are those that the limiter is built with.
     pub(super) fn new(
         nodes: u32,
         max_keys: Option<usize>,
         limits: &[Limit],
-        plans: &[(String, Vec<Quota>)],
+        plans: &[&Plan],
     ) -> Result<Self, ConfigError> {
-        let share = |index: usize| {
-            let own =
-                |(place, (_, quotas)): (_, &(_, Vec<Quota>))| (plan_name(place), quotas[index]);
-            let plans: Vec<_> = (1..).zip(plans).map(own).collect();
-            LocalShare::new(nodes, max_keys, limits[index], plans)
+        let share = |(index, &limit): (usize, &Limit)| {
+            let quotas: Vec<_> = plans.iter().map(|plan| plan.rules[index].quota).collect();
+            LocalShare::new(nodes, max_keys, limit, &quotas)
         };
-        let on_plans = (0..limits.len()).map(share).collect::<Result<_, _>>()?;
-        let on_quotas = limits.iter().map(|&limit| QuotaShare::new(nodes, max_keys, limit));
-        Ok(Self { on_plans, on_quotas: on_quotas.collect() })
+        limits.iter().enumerate().map(share).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(super) fn set_plan(&self, place: usize, quotas: &[Quota]) -> Result<(), ConfigError> {
-        let name = plan_name(place);
-        self.on_plans
-            .iter()
-            .zip(quotas)
-            .try_for_each(|(share, &quota)| share.set_plan(&name, quota))
+    /// Refuses a plan that would have no share in an outage.
+    pub(super) fn check(&self, plan: &Plan) -> Result<(), ConfigError> {
+        self.0.iter().zip(&plan.rules).try_for_each(|(share, rule)| share.check(&[rule.quota]))
     }
 
     pub(super) fn reset(&self, key: &[u8]) {
-        self.on_plans.iter().for_each(|share| share.reset(key));
-        self.on_quotas.iter().for_each(|share| share.reset(key));
-    }
-
-    pub(super) fn on_plan(&self, key: &[u8], place: usize) -> Result<KeyShares<'_>, ConfigError> {
-        let name = plan_name(place);
-        self.on_plans
-            .iter()
-            .map(|share| share.key(key, &name))
-            .collect::<Result<_, _>>()
-            .map(KeyShares)
+        self.0.iter().for_each(|share| share.reset(key));
     }
 
     /// `None` if the share of a quota is outside the range of the in-memory algorithm.
-    pub(super) fn on_quotas(
-        &self,
-        key: &[u8],
-        quotas: impl Iterator<Item = Quota>,
-    ) -> Option<KeyShares<'_>> {
-        let shares = self.on_quotas.iter().zip(quotas).map(|(share, quota)| share.key(key, quota));
+    pub(super) fn key(&self, key: &[u8], plan: &Plan) -> Option<KeyShares<'_>> {
+        let shares = self.0.iter().zip(&plan.rules).map(|(share, rule)| share.key(key, rule.quota));
         shares.collect::<Option<_>>().map(KeyShares)
     }
 }

@@ -10,6 +10,7 @@ mod deploys;
 mod faults;
 mod fleet;
 mod long_logs;
+mod mixes;
 mod network;
 mod old_node;
 mod outages;

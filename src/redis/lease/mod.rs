@@ -16,6 +16,7 @@ use crossbeam_utils::sync::ShardedLock;
 
 use self::stock::Stock;
 use super::key::MAX_KEY_BYTES;
+use super::origin::Periods;
 use super::plan::{Plan, Site};
 use super::rule::{Rule, Verb};
 use super::unpoisoned;
@@ -56,6 +57,7 @@ impl Terms {
 
 /// One plan's leases.
 pub(super) struct Leases {
+    pub(super) periods: Periods,
     context: Arc<Context>,
     table: ShardedLock<Table>,
     /// Counts refunds and resets. Each adds one and then takes the locks to clear the refusal, so
@@ -128,6 +130,7 @@ impl Leases {
         let clock = DefaultClock::new();
         let context = Context { terms, site, plan, origin_nanos: clock.now_nanos(), clock };
         Self {
+            periods: Periods::of(&context.plan),
             context: Arc::new(context),
             table: ShardedLock::default(),
             credits: AtomicU64::new(0),

@@ -218,7 +218,8 @@ impl StoreBuilder {
     ///
     /// The memory is taken at a limiter's first call that meets an outage, and then kept. The default
     /// is that of [`max_keys`](crate::KeyedBuilder::max_keys): 100,000 keys, or as many as fit in
-    /// 64 MiB. It is also used if the memory for `max_keys` cannot be had.
+    /// 64 MiB. It is also used if the memory for `max_keys` cannot be had. For a bucket that is 12 MB,
+    /// so a program with many limiters should set fewer.
     ///
     /// In a full table a new key [evicts](crate::WhenFull::Evict) one that has used little. So new
     /// keys still pass, and a key that presses against its limit is still held to it.
