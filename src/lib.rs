@@ -22,6 +22,7 @@
 //! | one limit that many cores use at once | [`Sharded`] |
 //! | a limit that changes or pauses | [`Adjustable`] |
 //! | several limits as one | [`Combined`] |
+//! | so many at once, or a limit that finds itself | [`ConcurrencyLimiter`] |
 //! | bytes per second | [`Throttled`] |
 //!
 //! # Features

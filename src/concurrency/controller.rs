@@ -271,6 +271,8 @@ impl Controller {
                 (track.centre * track.spread()).max(limit + 1.0)
             }
             Phase::Track(track @ Track { lower: Some(lower), .. }) => {
+                // The first pairs stay wide, and so quick, in case the search ended in the wrong place.
+                let span = if track.pairs < 2.0 { span.max(track.span) } else { span };
                 self.move_centre(Track { span, ..track }, lower, here, ceiling)
             }
         })
@@ -322,14 +324,15 @@ impl Controller {
 
     /// Starts tracking, and gives the lower limit of the first pair.
     fn track(&mut self, centre: f64, span: f64) -> f64 {
-        // One noisy gain can end a search too high, so it takes less evidence than usual to search again.
+        // One noisy gain can end a search in the wrong place, so it takes less than usual to search again.
+        let evidence_to_rise = 0.45 * EVIDENCE_TO_RISE;
         let evidence_to_fall = 0.45 * EVIDENCE_TO_FALL;
         let track = Track {
             centre,
             span,
             lower: None,
             pairs: 0.0,
-            evidence_to_rise: 0.0,
+            evidence_to_rise,
             evidence_to_fall,
             latency: None,
         };

@@ -25,7 +25,7 @@ pub struct Entrance<P: Deref<Target: Counter>> {
 
 impl<P: Deref<Target: Counter>> Entrance<P> {
     #[inline]
-    pub(super) fn new(limiter: P, class: <P::Target as Counter>::Class) -> Self {
+    pub(crate) fn new(limiter: P, class: <P::Target as Counter>::Class) -> Self {
         Self { limiter, class }
     }
 

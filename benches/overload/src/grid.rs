@@ -5,8 +5,7 @@ use crate::server::SHAPES;
 
 /// Prints each run that misses, and then each scenario's worst figures.
 pub fn judge(workers: &[u16], millis: &[u16], seeds: u64, most_calls: f64) {
-    let mut rows = Vec::new();
-    for scenario in SCENARIOS {
+    let row = |scenario| {
         let run = |cell: Cell| {
             let score @ Score { served, work, latency } = cell.run(most_calls);
             if !score.passes() {
@@ -28,7 +27,7 @@ pub fn judge(workers: &[u16], millis: &[u16], seeds: u64, most_calls: f64) {
         };
         let (served, work, latency) =
             (worst(|s| -s.served), worst(|s| -s.work), worst(|s| s.latency));
-        rows.push(format!(
+        format!(
             "| {scenario:?} | {} of {} | {} | {} | {:.2} ({}) |",
             runs.iter().filter(|run| run.1.passes()).count(),
             runs.len(),
@@ -36,8 +35,11 @@ pub fn judge(workers: &[u16], millis: &[u16], seeds: u64, most_calls: f64) {
             share(work.1.work, &work.0),
             latency.1.latency,
             name(&latency.0),
-        ));
-    }
+        )
+    };
+    let rows = std::thread::scope(|scope| {
+        SCENARIOS.map(|scenario| scope.spawn(move || row(scenario))).map(|row| row.join().unwrap())
+    });
     println!("\n| scenario | runs that pass | least served | least work | most latency |");
     println!("|---|---|---|---|---|\n{}", rows.join("\n"));
 }

@@ -20,7 +20,7 @@ mod server;
 #[derive(Parser)]
 struct Args {
     /// Runs of each cell; with 0, only the plot is drawn
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 2)]
     seeds: u64,
     /// Sizes of the pool
     #[arg(long, value_delimiter = ',', default_values_t = [6, 24, 200, 1_500], value_parser = clap::value_parser!(u16).range(1..))]

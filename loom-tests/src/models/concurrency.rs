@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use crate::concurrency::counter::Counter;
 use crate::concurrency::waiter::{self, Waiter};
-use crate::concurrency::{Busy, ConcurrencyLimiter, Entrance, Guard, Priority};
+use crate::concurrency::{
+    Busy, ConcurrencyLimiter, Entrance, Guard, KeyedConcurrencyLimiter, Priority,
+};
 use crate::race::Race;
 use crate::steps::Step;
 use crate::sync::{AtomicU64, Ordering};
@@ -200,13 +202,26 @@ impl<L: Counter> World<L> {
     }
 }
 
-fn arrive(caller: usize, n: u64) -> Step<One> {
-    act(&format!("{caller} waits for {n}"), move |world: &One| {
-        match Waiter::arrive(&*world.limiter, Priority::High, n, Duration::MAX) {
+/// A limiter whose waiters are all of one class.
+trait Waited: Counter + 'static {
+    const CLASS: Self::Class;
+}
+
+impl Waited for ConcurrencyLimiter {
+    const CLASS: Priority = Priority::High;
+}
+
+impl Waited for Caps {
+    const CLASS: u64 = 0;
+}
+
+fn arrive<L: Waited>(caller: usize, n: u64) -> Step<World<L>> {
+    act(&format!("{caller} waits for {n}"), move |world: &World<L>| {
+        match Waiter::arrive(&*world.limiter, L::CLASS, n, Duration::MAX) {
             Ok(waiter) => *world.callers[caller].waiter.lock().unwrap() = Some(waiter),
             Err(answer) => world.finish(caller, answer),
         }
-        world.poll(caller, Priority::High);
+        world.poll(caller, L::CLASS);
     })
     .may_wait()
 }
@@ -227,11 +242,11 @@ fn cancel(caller: usize) -> Step<One> {
 }
 
 /// Polls whoever is woken until nobody is, and gives whether `caller` was served.
-fn is_served(caller: usize) -> Step<One> {
-    Step::new(format!("{caller} is served"), move |world: &One| {
+fn is_served<L: Waited>(caller: usize) -> Step<World<L>> {
+    Step::new(format!("{caller} is served"), move |world: &World<L>| {
         let is_woken = |&index: &usize| world.callers[index].woken.0.swap(0, Ordering::AcqRel) == 1;
         while let Some(index) = (0..3).find(is_woken) {
-            world.poll(index, Priority::High);
+            world.poll(index, L::CLASS);
         }
         u64::from(*world.callers[caller].was_served.lock().unwrap())
     })
@@ -286,4 +301,46 @@ fn a_cancelled_front_passes_its_wake_up_on() {
         .thread([cancel(1)])
         .after([is_served(2), in_flight()])
         .assert_always(|outcome| outcome.after == [1, 1]);
+}
+
+type Caps = KeyedConcurrencyLimiter<u64>;
+
+/// A cap of one for each key, in a table of two slots.
+fn caps() -> Race<World<Caps>> {
+    Race::on(|| World::new(ConcurrencyLimiter::builder(1).keyed().max_keys(1).build().unwrap()))
+}
+
+/// Names the key by its hash, since the limiter's own hasher differs from run to run.
+fn enter_key(caller: usize, hash: u64) -> Step<World<Caps>> {
+    enter_by(caller, 1, move |caps: &Arc<Caps>| Entrance::new(caps.clone(), hash))
+}
+
+#[test]
+fn one_enters_a_keys_cap_while_another_leaves() {
+    caps()
+        .before([enter_key(0, 0)])
+        .thread([leave(0)])
+        .thread([enter_key(1, 0)])
+        .after([enter_key(2, 0)])
+        .assert_atomic();
+}
+
+#[test]
+fn an_idle_key_that_enters_again_is_not_evicted() {
+    caps()
+        .before([enter_key(0, 1), enter_key(1, 0), leave(1)])
+        .thread([enter_key(1, 0)])
+        .thread([enter_key(2, 2)])
+        .bounded(2)
+        .assert_always(|outcome| outcome.total() == 1);
+}
+
+#[test]
+fn leaving_a_keys_cap_wakes_a_waiter_that_is_arriving() {
+    caps()
+        .before([enter_key(0, 0)])
+        .thread([leave(0).may_wait()])
+        .thread([arrive(1, 1)])
+        .after([is_served(1)])
+        .assert_always(|outcome| outcome.after == [1]);
 }
