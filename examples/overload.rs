@@ -1,4 +1,4 @@
-//! Overloads a server on loopback for five seconds without a limit, and for five with an adaptive one.
+//! Overloads a server on loopback for four seconds without a limit, and for eight with an adaptive one.
 //!
 //! ```text
 //! cargo run --example overload --features axum
@@ -28,7 +28,6 @@ const SERVICE: Duration = Duration::from_millis(20);
 /// The clients would like to make about 1,200.
 const CLIENTS: u64 = 300;
 const MEAN_PAUSE: Duration = Duration::from_millis(250);
-const SETTLING: Duration = Duration::from_secs(2);
 const MEASURING: Duration = Duration::from_secs(3);
 
 #[tokio::main(flavor = "current_thread")]
@@ -38,13 +37,14 @@ async fn main() -> Outcome<()> {
         "{:<10} {:>9} {:>7} {:>13} {:>22}",
         "limit", "served/s", "shed/s", "mean latency", "health checks passed"
     );
-    measure("none", server()).await?;
+    measure("none", server(), Duration::from_secs(1)).await?;
 
     let limiter = Arc::new(ConcurrencyLimiter::builder(100_000).adaptive().build()?);
     let layer = ConcurrencyLayer::new(limiter.clone()).priority(|request| {
         if request.uri == "/health" { Priority::High } else { Priority::Medium }
     });
-    measure("adaptive", server().layer(layer)).await?;
+    // The limit takes about 2,000 calls to settle.
+    measure("adaptive", server().layer(layer), Duration::from_secs(5)).await?;
     println!("\nThe adaptive limit ended at {}.", limiter.limit());
     Ok(())
 }
@@ -58,9 +58,9 @@ fn server() -> Router {
     })
 }
 
-async fn measure(name: &str, app: Router) -> Outcome<()> {
+async fn measure(name: &str, app: Router, settling: Duration) -> Outcome<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let (address, from) = (listener.local_addr()?, Instant::now() + SETTLING);
+    let (address, from) = (listener.local_addr()?, Instant::now() + settling);
     let server = tokio::spawn(axum::serve(listener, app).into_future());
     let health = tokio::spawn(client(address, "/health", from, CLIENTS));
     let clients: JoinSet<_> = (0..CLIENTS).map(|seed| client(address, "/", from, seed)).collect();
