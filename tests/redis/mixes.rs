@@ -1,4 +1,4 @@
-//! Features that meet: leases and settling, and local shares with plans, calendars and digests.
+//! Features that meet: leases and settling, local shares and calendars, costs and a moving slot.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use tidegate::Quota;
 use tidegate::redis::{Grant, Limit, Outage, RedisLimiter, Store};
 
+use crate::recovery::{cluster_port, form};
 use crate::relay::Relay;
 use crate::scripts::ALL;
 use crate::server::Server;
@@ -127,4 +128,35 @@ async fn a_local_window_turns_when_the_one_in_redis_does() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn costs_under_passed_quotas_settle_while_their_slot_is_half_moved() {
+    let servers = [(); 2].map(|()| Server::with(cluster_port(), "cluster-enabled yes"));
+    form(&servers, servers[1].port).await;
+    let [target, source] = &servers;
+    let id = |server: &Server| server.query::<String>("CLUSTER MYID");
+    let limit = Limit::sliding_window(Quota::per_second(1));
+    let builder = RedisLimiter::builder(&store(&target.url()), "api", limit);
+    let api = builder.and(Limit::sliding_log(Quota::per_second(1))).digest_keys().build().unwrap();
+    let tenant = api.quota([Quota::per_day(10), Quota::per_day(1_000)]).unwrap();
+    let [requests, tokens] = tenant.try_acquire_each("k", [3, 700]).await.unwrap();
+
+    let names = source.query::<Vec<String>>("KEYS *");
+    let slot = source.query::<u16>(&format!("CLUSTER KEYSLOT {}", names[0]));
+    target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(source)));
+    source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(target)));
+    let migrate = |name| source.run(&format!("MIGRATE 127.0.0.1 {} {name} 0 30000", target.port));
+    migrate(&names[0]);
+    api.settle("k", requests, 4).await.unwrap();
+    api.settle("k", tokens, 412).await.unwrap();
+
+    migrate(&names[1]);
+    assert_eq!(left(&tenant, "k").await, [6, 588]);
+    for server in &servers {
+        server.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(target)));
+    }
+    let error = tenant.try_acquire_each("k", [1, 589]).await.unwrap_err();
+    assert_eq!(error.denied().unwrap().limit_index(), 1);
+    assert_eq!(left(&tenant, "k").await, [6, 588]);
 }

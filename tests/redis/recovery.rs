@@ -22,7 +22,7 @@ pub fn cluster_port() -> u16 {
 }
 
 /// Makes a cluster in which the second server has every slot. `port` is the one it announces.
-async fn form(servers: &[Server; 2], port: u16) {
+pub async fn form(servers: &[Server; 2], port: u16) {
     let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
     servers[1].run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
     servers[0].run(&format!("CLUSTER MEET 127.0.0.1 {port}"));
