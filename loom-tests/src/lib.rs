@@ -34,6 +34,7 @@ mount! {
     keyed: "../../src/keyed/mod.rs",
     limiter: "../../src/limiter/mod.rs",
     limits: "../../src/wait/limits.rs",
+    manual: "../../src/clock/manual.rs",
     queue: "../../src/queue/mod.rs",
     queued: "../../src/wait/queued.rs",
     real_base: "../../src/base/mod.rs",

@@ -7,6 +7,7 @@
 //! 3. **Under loom**: every interleaving of accesses, and every stale load that the orderings allow.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -65,7 +66,7 @@ impl<T: Send + Sync + 'static> Race<T> {
     }
 
     /// For a search that would not finish otherwise: limits a run's preemptions and stale values
-    /// together. `LOOM_MAX_PREEMPTIONS` replaces the bound.
+    /// together. `LOOM_MAX_PREEMPTIONS` replaces the bound, and `LOOM_UNBOUNDED` removes it.
     pub(crate) fn bounded(self, bound: usize) -> Self {
         Self { bound: Some(bound), ..self }
     }
@@ -183,7 +184,8 @@ impl<T: Send + Sync + 'static> Race<T> {
     /// Gives the bound that it used.
     fn explore(self: &Arc<Self>, search: &Arc<Search>) -> Option<usize> {
         let mut loom = loom::model::Builder::new();
-        loom.preemption_bound = self.bound.map(|own| loom.preemption_bound.unwrap_or(own));
+        let bound = self.bound.filter(|_| env::var_os("LOOM_UNBOUNDED").is_none());
+        loom.preemption_bound = bound.map(|own| loom.preemption_bound.unwrap_or(own));
         // These two would end the search early, as a pass.
         (loom.max_duration, loom.max_permutations) = (None, None);
         loom.max_branches = 4_000;

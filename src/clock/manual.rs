@@ -21,7 +21,7 @@ impl ManualClock {
 
     /// Moves the clock forward.
     pub fn advance(&self, by: Duration) {
-        self.nanos.fetch_add(nanos(by).min(u64::MAX - self.now_nanos()), Ordering::AcqRel);
+        self.nanos.fetch_add(nanos(by).min(u64::MAX - self.now_nanos()), Ordering::Release);
     }
 
     /// Sets the time since zero, forward or back.
@@ -42,7 +42,7 @@ impl Clock for ManualClock {
     }
 
     fn park_until(&self, deadline_nanos: u64) {
-        self.nanos.fetch_max(deadline_nanos, Ordering::AcqRel);
+        self.nanos.fetch_max(deadline_nanos, Ordering::Release);
     }
 
     #[inline]

@@ -10,8 +10,8 @@
 //! flight, and then admits nothing until enough has left. What is in flight never exceeds a limit that
 //! the word once held, so it cannot carry into the next field.
 //!
-//! Every change is `AcqRel`. As with a lock, whoever enters sees the work of those who have left, and
-//! whoever sees the waiting flag also sees the waiter's place in its queue.
+//! As with a lock, leaving releases, and entering or reading acquires the work of those who have left.
+//! A new limit is released too, so whoever enters under it sees what was prepared for it.
 
 use crate::base::sync::{AtomicU64, Backoff, Ordering};
 use crate::base::{ConfigError, ensure};
@@ -101,18 +101,19 @@ impl Word {
     /// Takes away `n` that entered earlier, and gives the word as that left it.
     #[inline]
     pub(super) fn leave(&self, n: u64) -> Snapshot {
-        Snapshot(self.0.fetch_sub(n, Ordering::AcqRel) - n)
+        Snapshot(self.0.fetch_sub(n, Ordering::Release) - n)
     }
 
     /// A waiter calls this before it tries to enter. Both change this word, so either the attempt sees
-    /// that a guard has left, or that guard sees the flag.
+    /// that a guard has left, or that guard sees the flag. It releases the waiter's place in its queue.
     pub(super) fn set_waiting(&self) {
-        self.0.fetch_or(WAITING, Ordering::AcqRel);
+        self.0.fetch_or(WAITING, Ordering::Release);
     }
 
     /// The caller must wake the waiters afterwards. Any that still cannot enter set the flag again.
+    /// A wake-up begins with a fence, which acquires what they released.
     pub(super) fn clear_waiting(&self) {
-        self.0.fetch_and(!WAITING, Ordering::AcqRel);
+        self.0.fetch_and(!WAITING, Ordering::Relaxed);
     }
 
     pub(super) fn set_limit(&self, limit: u64) {

@@ -11,7 +11,7 @@ mod builder;
 mod for_key;
 mod limiter;
 mod own_quota;
-mod plans;
+pub(crate) mod plans;
 mod store;
 pub(crate) mod table;
 

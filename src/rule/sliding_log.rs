@@ -17,13 +17,14 @@
 use super::pack::pack_fields;
 use super::state::{HEAD_MAX, HeapRing, State};
 use super::traits::{Gauge, Options, Outcome, Rule, last_where};
-use crate::base::sync::Backoff;
+use crate::base::sync::{Backoff, counter_bits};
 use crate::base::{Clock, ConfigError, Denied, Quota, Receipt, Request, ensure, nanos};
 
 pub(crate) const MOST_PERMITS: u64 = 1 << 16;
 const ONE_LAP: u64 = 1 << 18;
-const ONE_REFUND: u64 = 1 << 41;
-const _: () = assert!(2 * MOST_PERMITS <= ONE_LAP);
+const ONE_REFUND: u64 = ONE_LAP << counter_bits(23);
+const HEAD_MASK: u64 = (ONE_REFUND << counter_bits(22)) - 1;
+const _: () = assert!(2 * MOST_PERMITS <= ONE_LAP && HEAD_MASK <= HEAD_MAX);
 
 #[derive(Clone, Copy, Debug)]
 pub struct LogRule {
@@ -203,7 +204,7 @@ impl Rule for LogRule {
                     return Ok(());
                 }
                 if source == head % ONE_LAP {
-                    if state.swap_head(head, (head - source + position + ONE_REFUND) & HEAD_MAX) {
+                    if state.swap_head(head, (head - source + position + ONE_REFUND) & HEAD_MASK) {
                         return Ok(());
                     }
                 } else if old >= newer || state.swap_ring(position as usize, old, newer) {

@@ -49,11 +49,11 @@ impl<'a> MaskedHead<'a> {
         if head <= HEAD_MAX { Ok(head) } else { Err(Stale) }
     }
 
-    /// For a word that nobody else may write yet. It releases, so that a thread that still expects
-    /// the last owner, and loads this, also sees that the owner has changed.
+    /// For a word that nobody else may write yet. If it had another owner, a fence must come
+    /// first, so that a thread that still expects that owner, and loads this, sees that it has changed.
     #[inline]
     pub(crate) fn store(self, head: u64) {
-        self.word.store(head ^ self.mask, Ordering::Release);
+        self.word.store(head ^ self.mask, Ordering::Relaxed);
     }
 
     #[inline]

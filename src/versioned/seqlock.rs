@@ -21,10 +21,13 @@ impl<const WORDS: usize> SeqLock<WORDS> {
 
     /// There must be one writer at a time, and `version` must be new.
     ///
+    /// The start is released, so a reader that is turned away also sees what the writer did before, such as
+    /// pointing readers at another lock. Otherwise it could keep coming back to this one.
+    ///
     /// Each word is released, so a reader that sees any of them also sees that the old version is
     /// gone. The new version is released, so a reader that sees it also sees all the words.
     pub(crate) fn write(&self, version: u64, words: impl IntoIterator<Item = u64>) {
-        self.version.store(WRITING, Ordering::Relaxed);
+        self.version.store(WRITING, Ordering::Release);
         for (index, word) in words.into_iter().enumerate() {
             self.words[index].store(word, Ordering::Release);
         }

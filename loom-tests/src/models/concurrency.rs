@@ -168,6 +168,37 @@ fn whoever_enters_sees_the_work_of_whoever_left() {
         .assert_always(|outcome| outcome.threads[1] != [1, 0]);
 }
 
+/// The word can come back to what an entering thread loaded, so its swap has to acquire as well.
+#[test]
+fn a_limit_of_one_is_a_lock() {
+    let add_one = || {
+        Step::new("enter, add one and leave", |world: &One| {
+            let Ok(_guard) = world.limiter.try_enter(1) else { return 0 };
+            world.work.store(world.work.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+            1
+        })
+    };
+    let look = Step::new("look", |world: &One| world.work.load(Ordering::Relaxed));
+    let race = fixed(1).thread([add_one()]).thread([add_one()]).after([look]);
+    race.assert_always(|outcome| outcome.total() == 2 * outcome.after[0]);
+}
+
+#[test]
+fn whoever_sees_room_sees_the_work_before_it_was_made() {
+    for make_room in [leave(0), set_limit(2)] {
+        let work = act("work", |world: &One| world.work.store(1, Ordering::Relaxed));
+        let has_room = Step::new("has room", |One { limiter, .. }: &One| {
+            (limiter.in_flight() < limiter.limit()).into()
+        });
+        let look = Step::new("look", |world: &One| world.work.load(Ordering::Relaxed));
+        fixed(1)
+            .before([enter(0, 1)])
+            .thread([work, make_room])
+            .thread([has_room, look])
+            .assert_always(|outcome| outcome.threads[1] != [1, 0]);
+    }
+}
+
 #[test]
 fn a_large_request_never_raises_the_limit_over_a_new_ceiling() {
     adaptive(100)

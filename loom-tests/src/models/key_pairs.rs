@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::keyed::{FREE, PRO, Table, key, pro, reset, table};
 use crate::adjustable::Adjustable;
-use crate::base::Quota;
+use crate::base::{Quota, Request};
 use crate::keyed::{PerKeyQuotas, WhenFull};
 use crate::limiter::{Limiter, TokenBucket};
 use crate::race::Race;
@@ -102,6 +102,24 @@ fn a_grant_races_its_keys_eviction() {
 fn two_threads_evict_for_one_key() {
     let race = full(WhenFull::Evict).thread([key("c", take(1))]).thread([key("c", take(1))]);
     forgives_only_what_it_counts(race.bounded(2), 3, 3);
+}
+
+/// `a` was evicted just as it had earned everything back. A waiter's grant that counted from before then
+/// would earn that time again, on the new slot that the other thread is making.
+#[test]
+fn a_late_waiter_races_the_return_of_its_evicted_key() {
+    let late = Step::new("take 1 from 500 ms ago", |limiter: &(dyn Limiter + 'static)| {
+        let request = Request { backdate_nanos: 500_000_000, ..Request::take(1) };
+        limiter.decide(request).verdict.is_ok().into()
+    });
+    Race::on(|| table(TokenBucket::builder(FREE), WhenFull::Share))
+        .before([key("a", take(2)), advance_ms(1_000), key("b", take(2)), advance_ms(1_000)])
+        .before([key("c", take(1)), reset("c")])
+        .thread([key("a", late)])
+        .thread([key("a", take(1))])
+        .after([advance_ms(500), key("a", drain())])
+        .bounded(2)
+        .assert_always(|outcome| (1..=2).contains(&outcome.total()));
 }
 
 /// Sixteen slots in two groups. All but `a` have used two permits.
@@ -232,29 +250,35 @@ fn a_grant_stalls_while_the_count_of_moves_wraps() {
         .assert_always(|outcome| 1 + outcome.total() == 50);
 }
 
-fn pause(key: &'static str) -> Step<OwnQuotas> {
+fn pause(key: &'static str, seconds: u64) -> Step<OwnQuotas> {
     let pause = move |table: &OwnQuotas| {
-        table.key(key).quota(FREE).unwrap().pause_for(Duration::from_secs(1));
+        table.key(key).quota(FREE).unwrap().pause_for(Duration::from_secs(seconds));
         0
     };
     Step::new(format!("pause {key}"), pause).may_wait()
 }
 
 #[test]
+fn a_tables_first_pause_races_a_status() {
+    own_quotas().thread([own(FREE, remaining())]).thread([pause("a", 1)]).assert_atomic();
+}
+
+/// The pause of `c` keeps lookups from skipping the entries.
+#[test]
 fn a_pause_that_takes_over_an_entry_does_not_hold_its_last_key() {
     own_quotas()
-        .before([pause("a"), advance_ms(5_000)])
+        .before([pause("a", 1), pause("c", 60), advance_ms(5_000)])
         .thread([own(FREE, remaining())])
-        .thread([pause("b")])
+        .thread([pause("b", 1)])
         .assert_atomic();
 }
 
 #[test]
 fn a_pause_races_the_end_of_the_last_one_being_forgotten() {
     own_quotas()
-        .before([pause("a"), advance_ms(5_000)])
+        .before([pause("a", 1), advance_ms(5_000)])
         .thread([own(FREE, remaining())])
-        .thread([pause("a")])
+        .thread([pause("a", 1)])
         .after([own(FREE, remaining())])
         .assert_atomic();
 }
@@ -301,4 +325,33 @@ fn a_plan_is_added_in_a_removed_ones_place_while_its_key_leaves() {
         .after([key("a", drain())])
         .bounded(2)
         .assert_atomic();
+}
+
+fn with_room() -> Race<Changing> {
+    Race::on(|| table(TokenBucket::builder(FREE).adjustable(), WhenFull::Share))
+        .before([key("a", take(1))])
+}
+
+#[test]
+fn a_plan_is_added_in_an_unused_place_while_it_is_looked_up() {
+    with_room().thread([limit_of("new")]).thread([add("new")]).assert_atomic();
+}
+
+#[test]
+fn a_plan_is_added_in_an_unused_place_while_a_key_moves_to_it() {
+    let take = Step::new("take 1 on new", |table: &Changing| {
+        table.key("a").plan("new").is_ok_and(|key| key.try_acquire(1).is_ok()).into()
+    });
+    with_room().thread([take]).thread([add("new")]).after([key("a", drain())]).assert_atomic();
+}
+
+#[test]
+fn two_plans_are_added_at_once() {
+    let race = with_room().thread([add("one")]).thread([add("two")]);
+    race.after([limit_of("one"), limit_of("two")]).assert_always(|outcome| outcome.after == [4, 4]);
+}
+
+#[test]
+fn a_plan_is_removed_while_it_is_looked_up() {
+    with_room().thread([limit_of("pro")]).thread([remove("pro")]).assert_atomic();
 }

@@ -107,6 +107,14 @@ macro_rules! parts {
                 open().thread([spend()]).thread([recall()]).assert_always(exactly_the_rest);
             }
 
+            /// A window's lease would look expired under the mark of the one before it.
+            #[test]
+            fn whoever_sees_a_new_lease_can_spend_it() {
+                let look = Step::new("leased", |leases: &Leases<$rule, $clock>| leases.own_shard().lease().permits());
+                let race = closed().before([advance_ms(LATER_MS), grant(1)]).thread([refill()]);
+                race.thread([look, spend()]).assert_always(|outcome| outcome.threads[1] != [4, 0]);
+            }
+
             #[test]
             fn refill_and_refill() {
                 open().thread([refill()]).thread([refill()]).assert_always(exactly_the_rest);

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use super::keyed::{FREE, PRO, Table, key, pro, table};
+use super::warm_up::LAP_MS;
 use crate::adjustable::Adjustable;
 use crate::base::Quota;
 use crate::keyed::WhenFull;
 use crate::limiter::{
-    Algorithm, Builder, FixedWindow, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
+    Algorithm, Builder, FixedWindow, Limiter, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
 };
 use crate::race::Race;
 use crate::steps::*;
@@ -37,7 +38,6 @@ fn a_change_races_a_grant() {
         .thread([take(1)])
         .thread([set(PRO)])
         .after([drain()])
-        .bounded(2)
         .assert_atomic();
 }
 
@@ -70,7 +70,6 @@ fn a_change_races_a_fixed_windows_turn() {
         .thread([advance_ms(1_000), take(1)])
         .thread([set(Quota::per_minute(3))])
         .after([drain()])
-        .bounded(2)
         .assert_atomic();
 }
 
@@ -103,7 +102,19 @@ fn a_change_races_a_warm_up() {
         .thread([reserve(1)])
         .thread([set(Quota::per_second(20))])
         .after([reserve(1), reserve(1)])
-        .bounded(2)
+        .assert_atomic();
+}
+
+/// The ring of an adjustable limiter is read by other code than that of a plain one.
+#[test]
+fn an_adjustable_warm_ups_status_races_an_anchor_move() {
+    let until_cold = Step::new("time until cold", |limiter: &Adjustable<SmoothLimiter>| {
+        limiter.status().reset_after().as_millis() as u64
+    });
+    adjustable(|| SmoothLimiter::builder(Quota::per_second(10)).warm_up(Duration::from_secs(1)))
+        .before([reserve(3), advance_ms(LAP_MS)])
+        .thread([until_cold])
+        .thread([reserve(1)])
         .assert_atomic();
 }
 

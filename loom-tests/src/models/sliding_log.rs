@@ -4,7 +4,7 @@ use crate::race::Race;
 use crate::steps::*;
 
 /// Afterwards, it shows when the permits expire, to half a period.
-fn log(limit: u64) -> Race<SlidingLog> {
+pub(super) fn log(limit: u64) -> Race<SlidingLog> {
     Race::on(move || SlidingLog::new(Quota::per_second(limit))).after([
         remaining(),
         advance_ms(500),

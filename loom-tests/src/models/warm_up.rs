@@ -12,7 +12,7 @@ fn cold() -> Race<SmoothLimiter> {
 }
 
 /// The time in which the head's `next` wraps: 2^39 ticks of about 119 ns.
-const LAP_MS: u64 = 65_420_875;
+pub(super) const LAP_MS: u64 = 65_420_875;
 
 #[test]
 fn three_threads_warm_it_up() {

@@ -9,4 +9,4 @@ mod view;
 
 pub(super) use draft::{Pinned, Unused};
 pub(super) use plan::PlanId;
-pub(super) use view::{Plans, Target, View};
+pub(crate) use view::{Plans, Target, View};

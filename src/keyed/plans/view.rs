@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 use std::iter;
-use std::sync::OnceLock;
 
 use super::plan::{Plan, PlanId};
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, OnceLock};
 use crate::base::{Clock, ConfigError, DEFAULT_PLAN, Decision, Quota, Receipt, Request};
 use crate::keyed::table::{Masked, Phase, RuleId, Slot, Tag};
 use crate::limiter::{Algorithm, Builder};
@@ -75,7 +74,7 @@ impl<T: Algorithm> Plans<T> {
         let options = Options { origin_nanos: clock.now_nanos(), ..options };
         let policy = Policy::new(quota, &options)?;
         let default = Plan::new(PlanId::default(), DEFAULT_PLAN, policy, &options, overflow_len)?;
-        let named = (1..most).map(|_| OnceLock::new()).collect();
+        let named = (1..most).map(|_| OnceLock::default()).collect();
         Ok(Self { default, named, registry: Mutex::default(), options, clock })
     }
 

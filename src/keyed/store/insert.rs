@@ -86,7 +86,8 @@ impl<T: Algorithm> Store<T> {
         };
         let reserved = self.reserve(hash, slot, now, may_forgive)?;
         // Pairs with the fences in `has_arrived` and in a change of plan: the copy below sees what they
-        // wrote to the overflow, or they see this reservation.
+        // wrote to the overflow, or they see this reservation. It also releases the reservation to whoever
+        // loads a word of the copy.
         fence(Ordering::SeqCst);
         let candidate = loop {
             if let Ok(candidate) = self.fill(hash, slot, reserved, target, now) {

@@ -4,11 +4,11 @@
 //! A key's entry is in one bucket of one segment. When all of its buckets are full of running pauses,
 //! a segment four times as large is added. Nothing is allocated before the first pause.
 
-use std::sync::{OnceLock, PoisonError};
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use crate::base::Clock;
-use crate::base::sync::{AtomicU64, Mutex, Ordering};
+use crate::base::sync::{AtomicU64, Mutex, OnceLock, Ordering};
 use crate::keyed::table::{KeyHash, reduce};
 use crate::versioned::Pause;
 

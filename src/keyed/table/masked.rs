@@ -53,15 +53,15 @@ impl<'a> Masked<'a> {
 
     /// Fills a reserved slot with a copy of `source`, which is whole if its head did not move meanwhile.
     ///
-    /// The stores release, so that a thread that still expects the old key, and loads one of them,
-    /// goes on to see the new tag.
+    /// A fence must come between the reservation and this, so that a thread that still expects the old
+    /// key, and loads one of these words, goes on to see the new tag. The next tag publishes them.
     #[inline(always)]
     pub(crate) fn fill_from(&self, source: &impl State<Stale = Stale>) -> Result<(), Stale> {
         let head = source.head()?;
         for index in 0..self.slot.ring_len() {
             self.slot
                 .ring_word(index)
-                .store(source.ring(index)? ^ self.ring_mask, Ordering::Release);
+                .store(source.ring(index)? ^ self.ring_mask, Ordering::Relaxed);
         }
         self.head.store(head);
         if self.slot.ring_len() == 0 || source.head()? == head { Ok(()) } else { Err(Stale) }
