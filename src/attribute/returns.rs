@@ -40,7 +40,7 @@ pub fn call<T>(body: impl FnOnce() -> T) -> T {
 pub struct Returned<T: ?Sized>(pub PhantomData<T>);
 
 pub trait IsFuture {
-    #[deprecated = "#[rate_limit] cannot put a wait into this type of future, so it blocks the \
+    #[deprecated = "`#[rate_limit]` cannot put a wait into this type of future, so it blocks the \
                     thread; return `impl Future` or `Pin<Box<dyn Future>>`, or use `async fn`"]
     fn tidegate_wait(&self) {}
 }

@@ -121,3 +121,45 @@ fn a_monthly_window_turns_on_the_first() {
     let turn = Offset::UTC.to_datetime(turn.unwrap());
     assert_eq!((turn.day(), turn.hour()), (1, 0));
 }
+
+#[test]
+fn a_cost_that_can_never_fit_waits_for_no_other_limit() {
+    let limits = Limits::new();
+    limits.second.try_acquire(10).unwrap();
+    assert_eq!(limits.patient(501).unwrap_err().retry_after(), None);
+    assert_eq!(limits.clock.now(), Duration::ZERO);
+}
+
+#[test]
+fn two_attributes_can_wait_for_the_same_limit() {
+    type Accounts = tidegate::Keyed<TokenBucket<ManualClock>, str>;
+    #[rate_limit(limiter = accounts, key = from, wait)]
+    #[rate_limit(limiter = accounts, key = to, wait = Duration::from_secs(seconds))]
+    fn transfer(accounts: &Accounts, from: &str, to: &str, seconds: u64) -> Result<(), Denied> {
+        Ok(())
+    }
+
+    let clock = ManualClock::new();
+    let builder = TokenBucket::builder(Quota::per_second(1)).clock(clock.clone());
+    let accounts = builder.keyed().build().unwrap();
+    assert_eq!(transfer(&accounts, "ada", "ada", 0).unwrap_err().limit_index(), 1);
+    assert_eq!(accounts.key("ada").status().remaining(), 1);
+    transfer(&accounts, "ada", "ada", 5).unwrap();
+    assert_eq!((clock.now().as_secs(), accounts.key("ada").status().remaining()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pacer_can_be_one_of_the_limits() {
+    #[rate_limit("1/h", algorithm = LeakyBucket, wait)]
+    #[rate_limit("24/day", algorithm = SmoothLimiter, wait)]
+    #[rate_limit("100/day")]
+    async fn call() -> Result<(), Denied> {
+        Ok(())
+    }
+
+    let start = tokio::time::Instant::now();
+    for hours in 0..4 {
+        call().await.unwrap();
+        assert_eq!((start.elapsed().as_secs() + 600) / 3_600, hours);
+    }
+}
