@@ -9,10 +9,10 @@ use pin_project_lite::pin_project;
 
 pin_project! {
     /// The body `B`, unchanged, but watched so that a layer can act when it ends, fails or is dropped.
-    #[derive(Default)]
     pub struct ResponseBody<B> {
+        // It is dropped just before the guard, even when that goes early.
         #[pin]
-        inner: B,
+        inner: Option<B>,
         // The layer acts in this value's `Drop`, which can only run once. It comes last, so that
         // whatever the body does in its own `Drop` has been done by then.
         guard: Option<Box<dyn Send + Sync>>,
@@ -22,11 +22,17 @@ pin_project! {
 impl<B> ResponseBody<B> {
     /// Drops `guard` when `inner` ends, fails or is dropped.
     pub(super) fn guarded(inner: B, guard: impl Send + Sync + 'static) -> Self {
-        Self { inner, guard: Some(Box::new(guard)) }
+        Self { inner: Some(inner), guard: Some(Box::new(guard)) }
     }
 
     pub(super) fn unguarded(inner: B) -> Self {
-        Self { inner, guard: None }
+        Self { inner: Some(inner), guard: None }
+    }
+}
+
+impl<B: Default> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::unguarded(B::default())
     }
 }
 
@@ -39,21 +45,23 @@ impl<B: Body> Body for ResponseBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
-        let frame = ready!(this.inner.as_mut().poll_frame(cx));
+        let Some(mut inner) = this.inner.as_mut().as_pin_mut() else { return Poll::Ready(None) };
+        let frame = ready!(inner.as_mut().poll_frame(cx));
         // A server stops polling after trailers, or once the body says that it has ended.
         let goes_on = matches!(&frame, Some(Ok(frame)) if frame.is_data());
-        if !goes_on || this.inner.is_end_stream() {
+        if this.guard.is_some() && (!goes_on || inner.is_end_stream()) {
+            this.inner.set(None);
             *this.guard = None;
         }
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        self.inner.as_ref().is_none_or(B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        self.inner.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
     }
 }
 

@@ -153,3 +153,50 @@ async fn a_refusal_around_a_metered_service_keeps_its_text() {
     let body = service.oneshot(request("/", &[])).await.unwrap().collect().await.unwrap();
     assert!(body.to_bytes().starts_with(b"rate limit exceeded"));
 }
+
+#[tokio::test]
+async fn what_a_body_records_as_it_is_dropped_counts_however_it_ends() {
+    struct Tally(Usage, u64);
+    impl Tally {
+        fn count(&mut self) {
+            self.1 += 1;
+        }
+    }
+    impl Drop for Tally {
+        fn drop(&mut self) {
+            self.0.add(self.1);
+        }
+    }
+
+    for (last, polls, used) in [(Ok("b"), 1, 1), (Ok("b"), 3, 2), (Err("broken"), 2, 2)] {
+        let limiter = Arc::new(builder("100/day").build().unwrap());
+        let handler = move |Extension(usage): Extension<Usage>| async move {
+            let mut tally = Tally(usage, 0);
+            Body::from_stream(stream::iter([Ok("a"), last]).inspect(move |_| tally.count()))
+        };
+        let layer = RateLimitLayer::new(limiter.clone()).cost(|_| 10).metered();
+        let app = Router::new().fallback(handler).layer(layer);
+        let mut body = app.oneshot(request("/", &[])).await.unwrap().into_body();
+        for _ in 0..polls {
+            body.frame().await;
+        }
+        drop(body);
+        assert_eq!(limiter.status().remaining(), 100 - used, "{last:?}, {polls} polls");
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_panics_pays_what_it_recorded_in_shadow_mode_too() {
+    async fn handler(Extension(usage): Extension<Usage>) {
+        usage.add(3);
+        std::panic::resume_unwind(Box::new(()));
+    }
+
+    for shadow in [false, true] {
+        let limiter = Arc::new(builder("100/day").build().unwrap());
+        let layer = RateLimitLayer::new(limiter.clone()).cost(|_| 10).shadow(shadow).metered();
+        let app = Router::new().fallback(handler).layer(layer);
+        assert!(tokio::spawn(app.oneshot(request("/", &[]))).await.unwrap_err().is_panic());
+        assert_eq!(limiter.status().remaining(), 97);
+    }
+}
