@@ -148,7 +148,8 @@ async fn complete(usage: Extension<Usage>, asked: Extension<Completion>, prompt:
 #[tokio::main]
 pub async fn main() -> Result<()> {
     let Args { listen, config, redis, in_flight } = Args::parse();
-    let key = || Key::from_fn("an API key", |request| Some(tenant(request)?.key.clone()));
+    // Limits go by the tenant's name, so a new API key does not bring a new allowance.
+    let key = || Key::from_fn("an API key", |request| Some(tenant(request)?.name.clone()));
     let (quotas, check) = limits(redis.as_deref(), key())?;
 
     let text = std::fs::read_to_string(&config).map_err(|error| format!("{config}: {error}"))?;

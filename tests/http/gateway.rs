@@ -153,15 +153,18 @@ async fn drive(config: &Path, redis: Option<&str>) {
     assert!(metrics.contains(r#"{limit="tokens",outcome="refused",tenant="t3"} 1"#), "{metrics}");
     assert!(!metrics.contains("sk-secret"));
 
-    // A bad file changes nothing, and a good one keeps what has been used.
+    // A bad file changes nothing, and a good one keeps what has been used, even under a new key.
+    let good = settings(5).replacen("sk-secret-0", "sk-secret-9000", 1);
     let bad = settings(5).replacen("\"sk-secret-1\"", "sk-secret-1", 1);
-    for (text, told, answer) in [(bad, "line 7", (429, 0)), (settings(5), "reloaded", (200, 2))] {
+    for (text, told, key, answer) in
+        [(bad, "line 7", 0, (429, 0)), (good, "reloaded", 9_000, (200, 2))]
+    {
         replace(config, &text);
         for gateway in &mut all {
             let line = gateway.next_line();
             assert!(line.contains(told) && !line.contains("sk-secret"), "{line}");
         }
-        let (code, left) = all[count - 1].complete(0, 0, 0).await;
+        let (code, left) = all[count - 1].complete(key, 0, 0).await;
         assert_eq!((code, left[0]), answer);
     }
 }
