@@ -178,7 +178,10 @@ impl<R> RateLimitLayer<R> {
         actual: impl Fn(&response::Parts) -> [Option<u64>; N] + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
         let named = self.settings.limit_names.len();
-        ensure!(N == named, "there are {N} limits to settle, but `costs` has named {named}");
+        ensure!(
+            N == named && N > 0,
+            "there are {N} limits to settle, but `costs` has named {named}"
+        );
         let actual = move |response: &response::Parts| actual(response).into_iter().collect();
         Ok(self.set(|settings| settings.settle = Some(Arc::new(actual))))
     }

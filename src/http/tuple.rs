@@ -145,7 +145,13 @@ impl Order {
     fn place(mut self, max_delay: Duration) -> Step<Answer> {
         let is_queued = |limit: &Arc<dyn Limiter>| !max_delay.is_zero() && has_queue(&**limit);
         let first = match self.limits.iter().position(is_queued) {
-            Some(index) => index,
+            // One that another limit is sure to refuse must not take a place that others need.
+            Some(index) => match self.look() {
+                (Err(denied), statuses) if !is_within(denied, max_delay) => {
+                    return Step::Now(self.answer((Err(denied), statuses)));
+                }
+                _ => index,
+            },
             None => match self.take(None) {
                 (Err(denied), _) if is_within(denied, max_delay) => denied.limit_index(),
                 attempt => return Step::Now(self.answer(attempt)),
@@ -180,8 +186,25 @@ impl Order {
     fn take(&mut self, held: Option<(usize, Permit)>) -> Attempt {
         let mut costs = self.costs;
         held.iter().for_each(|(index, _)| costs[*index] = 0);
+        let ((verdict, statuses), mut permits) = self.ask(|index| Request::take(costs[index]));
+        match (verdict, held) {
+            (Err(_), Some((index, permit))) => self.limits[index].refund(permit),
+            (Ok(()), Some((index, permit))) => permits[index] = permit,
+            (_, None) => {}
+        }
+        self.permits = permits;
+        (verdict, statuses)
+    }
+
+    /// What [`take`](Self::take) would answer.
+    fn look(&self) -> Attempt {
+        self.ask(|index| Request::take(self.costs[index]).dry_run()).0
+    }
+
+    /// Asks all the limits at once. Of several refusals, it gives the first with the longest wait.
+    fn ask(&self, request_for: impl Fn(usize) -> Request) -> (Attempt, Vec<Permit>) {
         let limits: Vec<&dyn Limiter> = self.limits.iter().map(|limit| &**limit).collect();
-        let decisions = decide_all(&limits, |index| Request::take(costs[index]).reporting(true));
+        let decisions = decide_all(&limits, |index| request_for(index).reporting(true));
         let (mut permits, mut statuses, mut longest) = (Vec::new(), Vec::new(), None::<Denied>);
         for Decision { verdict, status } in decisions {
             statuses.push(status);
@@ -191,13 +214,7 @@ impl Order {
                 Err(denied) => longest = Some(denied),
             }
         }
-        match (longest, held) {
-            (Some(_), Some((index, permit))) => self.limits[index].refund(permit),
-            (None, Some((index, permit))) => permits[index] = permit,
-            (_, None) => {}
-        }
-        self.permits = permits;
-        (longest.map_or(Ok(()), Err), statuses)
+        ((longest.map_or(Ok(()), Err), statuses), permits)
     }
 
     fn statuses(&self) -> Vec<Status> {
