@@ -35,6 +35,7 @@ pub(super) trait Sources {
 pub(super) struct Anchored {
     /// Written last, with release, so that a reader who sees an anchor also sees its rate and offset.
     /// A reader who pairs an old anchor with a newer formula gets a time in the old span, or none.
+    /// For one who pairs a rate with another rate's offset, see [`scale`].
     pub(super) anchor_nanos: AtomicU64,
     /// Nanoseconds for each count, in units of 2^-64. Zero until it is known.
     pub(super) rate: AtomicU64,
@@ -47,9 +48,14 @@ pub(super) struct Anchored {
     pub(super) sample_rate: AtomicU64,
 }
 
+/// The count times the rate, plus a term that depends on the rate alone, which the offset cancels.
+///
+/// With that term, the least change of rate moves the result by minutes or more. So a reader who pairs one
+/// rate with another's offset lands far outside the span. Without it, a change of 20 ppm after an hour
+/// would move the result by 72 ms, and the reader would believe it.
 #[inline(always)]
 fn scale(count: u64, rate: u64) -> u64 {
-    ((u128::from(count) * u128::from(rate)) >> 64) as u64
+    (((u128::from(count) * u128::from(rate)) >> 64) as u64).wrapping_add(rate << 1)
 }
 
 impl Anchored {

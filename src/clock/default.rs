@@ -18,6 +18,9 @@ use crate::base::{Clock, nanos};
 /// that is 10 ppm off keeps it within 1 µs for ever. It carries on at once if the counter restarts,
 /// as it can after a suspend.
 ///
+/// The processor may read its counter a little ahead of the code around it. So a reading can be a
+/// microsecond or two before one that another thread has just passed on. That grants nothing extra.
+///
 /// It uses the counter on x86-64, unless Linux has rejected it as unreliable, and on 64-bit ARM. There it
 /// reads through `quanta`, whose start-up takes up to 200 ms, once, when the first limiter with this clock is
 /// built. Elsewhere every reading is the system's.
@@ -83,6 +86,7 @@ impl Clock for DefaultClock {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::sync::atomic::Ordering::Relaxed;
     use std::time::Duration;
 
     use super::super::anchor::SPAN_NANOS;
@@ -185,6 +189,26 @@ mod tests {
             assert!(machine.run(600) < SPAN_NANOS);
             machine.assert_exact_and_on_the_counter();
         }
+    }
+
+    #[test]
+    fn a_reader_that_races_a_change_of_rate_does_not_step_back() {
+        let machine = Fake::new(3_000_000);
+        machine.run(100);
+        machine.counts_per_milli.set(3_000_300);
+        let Anchored { anchor_nanos, rate, offset_nanos, busy, .. } = &machine.time;
+        let first_rate = rate.load(Relaxed);
+        let before = (0..1_000).find_map(|_| {
+            let before = (anchor_nanos.load(Relaxed), offset_nanos.load(Relaxed));
+            machine.run(1);
+            (rate.load(Relaxed) != first_rate).then_some(before)
+        });
+        // The anchoring thread has stored the new rate, and nothing else yet.
+        let (anchor, offset) = before.unwrap();
+        anchor_nanos.store(anchor, Relaxed);
+        offset_nanos.store(offset, Relaxed);
+        busy.store(1, Relaxed);
+        assert_eq!(machine.run(200), 0);
     }
 
     #[test]
