@@ -20,9 +20,12 @@
 //! *Search* doubles or halves the limit. *Track* alternates between two limits around a centre, and moves
 //! the centre a little after each pair, which averages out the noise of single measurements.
 //!
+//! A low limit yields few samples, and so is slow to correct. Two kinds of cut are therefore undone in one
+//! step: those made for failures that have since stopped, and one after which calls no longer end.
+//!
 //! The constants were chosen in the simulation in `benches/overload`. Run it after changing one.
 
-use super::window::{Sample, Window};
+use super::window::{CALLS_PER_SAMPLE, Sample, Window};
 
 /// In calls. It is scaled by their weight once the first sample has shown that.
 pub(super) const FIRST_LIMIT: u64 = 32;
@@ -55,6 +58,12 @@ const QUIET_ROUND_TRIPS: f64 = 10.0;
 const LATENCY_JUMP: f64 = 1.8;
 /// Refusals with less than this share of the limit in use, on average, come from bursts and not overload.
 const CROWDED: f64 = 0.62;
+/// Once failures have divided the limit by this, a search would take too long to bring it back.
+const DEEP_CUT: u64 = 4;
+/// A cut has stalled if a sample is this many round trips late, and this many times slower than before,
+/// and a second late. The last keeps a pause of the whole process from counting.
+const STALL_ROUND_TRIPS: f64 = 4.0;
+const STALL_SAMPLES: f64 = 10.0;
 
 /// What was measured at one limit.
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +130,31 @@ fn span(window: Window) -> f64 {
     (TRACK_CALLS / (affordable * window.calls)).sqrt().clamp(NARROWEST_SPAN, WIDEST_SPAN)
 }
 
+/// What failures have done to the limit since it last worked well.
+#[derive(Clone, Copy, Debug)]
+enum Failures {
+    None,
+    CutFrom(u64),
+    /// The old limit has been tried again. If it fails too, it is really too high, and is not tried twice.
+    Undone,
+}
+
+/// The last change of the limit, if that lowered it under load.
+#[derive(Clone, Copy, Debug)]
+struct Cut {
+    from: u64,
+    stall_nanos: u64,
+}
+
+impl Cut {
+    fn new(from: u64, before: Window) -> Self {
+        let round_trips = STALL_ROUND_TRIPS / before.round_trips;
+        let samples = STALL_SAMPLES * CALLS_PER_SAMPLE as f64 / before.calls;
+        let seconds = (before.seconds * round_trips.max(samples)).max(1.0);
+        Self { from, stall_nanos: (seconds * 1e9) as u64 }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Controller {
     is_new: bool,
@@ -133,6 +167,8 @@ pub(super) struct Controller {
     check: Window,
     /// The lowest latency since the last measurement with refusals.
     usual_latency: Option<f64>,
+    failures: Failures,
+    cut: Option<Cut>,
 }
 
 impl Default for Controller {
@@ -147,6 +183,8 @@ impl Default for Controller {
             measurement,
             check,
             usual_latency: None,
+            failures: Failures::None,
+            cut: None,
         }
     }
 }
@@ -157,6 +195,13 @@ impl Controller {
         if std::mem::take(&mut self.is_new) && sample.work > sample.calls {
             let scaled = FIRST_LIMIT * sample.work / sample.calls.max(1);
             return scaled.max(sample.limit).min(sample.ceiling);
+        }
+        if let Failures::CutFrom(from) = self.failures
+            && sample.limit <= from / DEEP_CUT
+            && sample.has_succeeded()
+        {
+            self.failures = Failures::Undone;
+            return self.restart_at(from.min(sample.ceiling));
         }
         if let Some(target) = self.target {
             return self.move_to(target, sample);
@@ -175,9 +220,32 @@ impl Controller {
             return sample.limit;
         };
         let next = (next.round() as u64).max(1).min(sample.ceiling);
+        if next > sample.limit || matches!(self.phase, Phase::Calm) {
+            self.cut = None;
+        } else if next < sample.limit {
+            self.cut = Some(Cut::new(sample.limit, self.measurement));
+        }
         (self.measurement, self.check) = Default::default();
         self.settling = (next != sample.limit).then(Window::default);
         self.move_to(next, sample)
+    }
+
+    /// How long the next sample may take before the last cut counts as stalled.
+    pub(super) fn stall_nanos(&self) -> Option<u64> {
+        self.cut.map(|cut| cut.stall_nanos)
+    }
+
+    /// The limit after a stall. Calls that last very long, such as streams, hold all of the lower limit,
+    /// so the way to more throughput is up. A server that hangs gets this one rise and no more.
+    pub(super) fn undo_cut(&mut self, ceiling: u64) -> Option<u64> {
+        let from = self.cut?.from;
+        Some(self.restart_at(ceiling.min(2 * from)))
+    }
+
+    /// Drops the experiment that is under way.
+    fn restart_at(&mut self, limit: u64) -> u64 {
+        *self = Self { is_new: false, failures: self.failures, ..Self::default() };
+        limit
     }
 
     /// A limit that fell below what is in flight would refuse every priority for a while. So where there
@@ -199,10 +267,23 @@ impl Controller {
             return None;
         }
         let recent = std::mem::take(&mut self.check);
-        if recent.work == 0.0 && recent.has_refused {
+        let has_no_work = recent.work == 0.0 && recent.has_refused;
+        let is_overloaded = recent.overloads > 0.1 * recent.calls;
+        if (has_no_work || is_overloaded) && matches!(self.failures, Failures::None) {
+            self.failures = Failures::CutFrom(limit as u64);
+        }
+        if has_no_work {
             return Some(self.track(limit / 2.0, span(recent)));
         }
-        if recent.overloads > 0.1 * recent.calls {
+        if is_overloaded {
+            // Calls time out at a pair's higher limit, so the queue is long at the lower one too. A small
+            // cut would only start another pair, and the limit would stay where calls just avoid failing.
+            if let Phase::Track(Track { lower: Some(lower), .. }) = self.phase
+                && recent.throughput() <= lower.throughput
+                && recent.has_refused
+            {
+                return Some(self.step_from(lower, 0.0));
+            }
             // A server that fails fast never fills the limit, so the cut starts from what it did hold.
             let held = recent.peak_in_flight.max(limit / 2.0).min(limit);
             return Some(self.track(0.9 * held, span(recent)).min(limit - 1.0));
@@ -227,6 +308,9 @@ impl Controller {
     fn keep_headroom(&mut self, limit: f64, recent: Window) -> f64 {
         let usual_latency = recent.latency().min(self.usual_latency.unwrap_or(f64::INFINITY));
         (self.phase, self.usual_latency) = (Phase::Calm, Some(usual_latency));
+        if recent.work > 0.0 {
+            self.failures = Failures::None;
+        }
         let ample = (4.0 * recent.peak_in_flight).max(FIRST_LIMIT as f64 * recent.weight());
         ample.clamp(0.95 * limit, limit).max(2.0 * recent.throughput() * usual_latency)
     }
@@ -341,6 +425,7 @@ impl Controller {
     }
 
     fn move_centre(&mut self, mut track: Track, lower: Point, higher: Point, ceiling: f64) -> f64 {
+        self.failures = Failures::None;
         // A small pool needs a longer queue for its size to keep its workers busy, so it leans upwards.
         let gain = higher.gain(lower).clamp(-1.0, 1.5) + 0.15 / track.centre;
         track.evidence_to_rise = (track.evidence_to_rise + gain - HIGH_GAIN).max(0.0);

@@ -175,6 +175,9 @@ impl ConcurrencyLimiter {
             }
         }
         sampler.note_refusal(priority);
+        if sampler.end_stall(&self.hot.word, &*self.options.clock) {
+            self.wake();
+        }
         Err(Busy::Full)
     }
 }

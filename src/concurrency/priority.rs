@@ -9,7 +9,7 @@
 /// |---|---|---|---|
 /// | `High` | nothing | 100 | 8 |
 /// | `Medium` | an eighth, rounded up | 87 | 7 |
-/// | `Low` | twice as much | 74 | 6 |
+/// | `Low` | a quarter, rounded up, and at least 2 | 75 | 6 |
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {
@@ -29,7 +29,7 @@ impl Priority {
     #[inline]
     pub(super) fn reserve(self, limit: u64) -> u64 {
         match self {
-            Self::Low => 2 * limit.div_ceil(8),
+            Self::Low => limit.div_ceil(4).max(2),
             Self::Medium => limit.div_ceil(8),
             Self::High => 0,
         }

@@ -12,17 +12,17 @@ use std::sync::PoisonError;
 use super::controller::{Controller, FIRST_LIMIT};
 use super::counter::Ending;
 use super::priority::Priority;
-use super::window::Sample;
+use super::window::{CALLS_PER_SAMPLE, Sample};
 use super::word::{MAX_LIMIT, Word};
 use crate::base::Clock;
 use crate::base::sync::{AtomicU64, Mutex, Ordering::Relaxed};
 
-const CALLS_PER_SAMPLE: u64 = 16;
 const CALL_BITS: u32 = 24;
 const CALL_MASK: u64 = (1 << CALL_BITS) - 1;
 /// For how many samples after a refusal idle time is measured.
 const WATCHED_SAMPLES: u64 = 64;
 const NOT_IDLE: u64 = u64::MAX;
+const NEVER: u64 = u64::MAX;
 
 /// Since the last sample: the calls that ended, and above them the weight of those that succeeded.
 #[derive(Default)]
@@ -40,6 +40,8 @@ pub(super) struct Sampler {
     idle_since_nanos: AtomicU64,
     /// The time of the last sample, plus the idle time since.
     start_nanos: AtomicU64,
+    /// A copy of [`Controller::stall_nanos`], which refusals read without the lock.
+    stall_nanos: AtomicU64,
     controller: Mutex<Controller>,
 }
 
@@ -52,6 +54,7 @@ impl Sampler {
             overloads: 0.into(),
             idle_since_nanos: NOT_IDLE.into(),
             start_nanos: now_nanos.into(),
+            stall_nanos: NEVER.into(),
             controller: Mutex::default(),
         }
     }
@@ -82,6 +85,26 @@ impl Sampler {
         if self.watch.load(Relaxed) != WATCHED_SAMPLES {
             self.watch.store(WATCHED_SAMPLES, Relaxed);
         }
+    }
+
+    /// Undoes a cut after which calls have stopped ending. No sample would come to do that, so a refusal
+    /// does. If it gives `true`, it has held the lock, and the caller must wake the waiters.
+    pub(super) fn end_stall(&self, word: &Word, clock: &dyn Clock) -> bool {
+        let has_lasted =
+            |nanos: u64| clock.now_nanos().saturating_sub(self.start_nanos.load(Relaxed)) > nanos;
+        let stall_nanos = self.stall_nanos.load(Relaxed);
+        if stall_nanos == NEVER || !has_lasted(stall_nanos) {
+            return false;
+        }
+        let Ok(mut controller) = self.controller.try_lock() else { return false };
+        // A sample may have come since the first look.
+        if controller.stall_nanos().is_some_and(has_lasted)
+            && let Some(limit) = controller.undo_cut(self.ceiling())
+        {
+            self.stall_nanos.store(NEVER, Relaxed);
+            word.set_limit(limit.max(word.load().limit()));
+        }
+        true
     }
 
     /// Counts a call that is about to leave.
@@ -131,7 +154,11 @@ impl Sampler {
             has_refused: watch == WATCHED_SAMPLES,
             has_priorities: self.has_priorities.load(Relaxed) == 1,
         };
+        let stall_nanos = controller.stall_nanos();
         let limit = controller.update(sample);
+        if controller.stall_nanos() != stall_nanos {
+            self.stall_nanos.store(controller.stall_nanos().unwrap_or(NEVER), Relaxed);
+        }
         if limit != seen.limit() {
             word.set_limit(limit);
         }

@@ -1,5 +1,7 @@
 //! What the controller is told, and its sums over a stretch of calls.
 
+pub(super) const CALLS_PER_SAMPLE: u64 = 16;
+
 /// What has happened since the last sample.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {
@@ -17,6 +19,13 @@ pub(super) struct Sample {
     pub(super) has_refused: bool,
     /// Whether work below the highest priority has ever been refused.
     pub(super) has_priorities: bool,
+}
+
+impl Sample {
+    /// Whether no call failed from overload, and most did their work.
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.overloads == 0 && 2 * self.work > self.calls
+    }
 }
 
 /// Consecutive samples, added up.

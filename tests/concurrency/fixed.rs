@@ -97,7 +97,7 @@ fn threads_never_exceed_the_limit_and_are_never_refused_below_it() {
 
 #[test]
 fn lower_priorities_are_refused_first() {
-    for (limit, expected) in [(100, [74, 87, 100]), (8, [6, 7, 8]), (3, [1, 2, 3]), (1, [1, 1, 1])]
+    for (limit, expected) in [(100, [75, 87, 100]), (8, [6, 7, 8]), (3, [1, 2, 3]), (1, [1, 1, 1])]
     {
         let limiter = ConcurrencyLimiter::new(limit);
         let mut guards = Vec::new();

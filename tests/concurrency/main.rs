@@ -5,6 +5,7 @@ mod fixed;
 mod keyed;
 #[cfg(feature = "axum")]
 mod layer;
+mod recovery;
 mod scenarios;
 mod server;
 mod waiting;
