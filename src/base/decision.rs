@@ -73,12 +73,14 @@ pub struct Status {
     pub(crate) limit: u64,
     pub(crate) remaining: u64,
     pub(crate) reset_nanos: u64,
+    /// Whether `remaining` is room in a queue, which only a caller that waits can use.
+    pub(crate) is_queue: bool,
 }
 
 impl Status {
     /// Stands in where nobody asked for the status.
     pub(crate) const UNREPORTED: Self =
-        Self { quota: Quota::UNLIMITED, limit: 0, remaining: 0, reset_nanos: 0 };
+        Self { quota: Quota::UNLIMITED, limit: 0, remaining: 0, reset_nanos: 0, is_queue: false };
 
     /// The quota in force.
     pub const fn quota(&self) -> Quota {

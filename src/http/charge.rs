@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http::{Response, StatusCode};
 
 use super::each::Each;
-use super::grpc;
 use super::refusal::Refused;
 use super::report::Report;
 use super::settings::Settings;
 use super::source::{Receipt, Statuses, Step};
+use super::{exact, grpc};
 use crate::base::Status;
 
 /// Marks a redirect that took a layer's last permit, so that the layers around it offer no room.
@@ -76,6 +76,7 @@ fn describe<B>(settings: &Settings, statuses: &Each<Status>, response: &mut Resp
         response.extensions_mut().insert(LastRedirect);
         return settings.dialect.erase(response.headers_mut());
     }
+    exact::write(response.headers_mut(), statuses, settings.max_delay);
     let report = |(index, status)| Report::new(settings.limit_name(index), status);
     match statuses {
         Each::Same(status) => settings.dialect.write(response.headers_mut(), &report((0, status))),

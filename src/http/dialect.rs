@@ -1,8 +1,11 @@
 //! The families of headers that tell a client its limit.
 
+use std::time::Duration;
+
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName};
 
+use super::exact::{self, EXACT};
 use super::headers::{self, DRAFT_6, POLICY, RATELIMIT, X_RATELIMIT};
 use super::report::{Report, by_share_left, check_name};
 use crate::base::{ConfigError, Denied, Status};
@@ -60,6 +63,8 @@ impl Dialect {
         if let Some(denied) = denied {
             headers::write_retry_after(&mut headers, denied);
             report = report.refusing(cost, denied);
+        } else if self != Self::None {
+            exact::write(&mut headers, &[status], Duration::ZERO);
         }
         self.write(&mut headers, &report);
         Ok(headers)
@@ -108,9 +113,11 @@ impl Dialect {
 
     fn own_names(self) -> Vec<HeaderName> {
         match self {
-            Self::Draft12 | Self::Draft11 => vec![RATELIMIT, POLICY],
-            Self::Draft6 => vec![DRAFT_6.limit, DRAFT_6.remaining, DRAFT_6.reset, POLICY],
-            Self::XRateLimit => vec![X_RATELIMIT.limit, X_RATELIMIT.remaining, X_RATELIMIT.reset],
+            Self::Draft12 | Self::Draft11 => vec![RATELIMIT, POLICY, EXACT],
+            Self::Draft6 => vec![DRAFT_6.limit, DRAFT_6.remaining, DRAFT_6.reset, POLICY, EXACT],
+            Self::XRateLimit => {
+                vec![X_RATELIMIT.limit, X_RATELIMIT.remaining, X_RATELIMIT.reset, EXACT]
+            }
             Self::None => vec![],
         }
     }

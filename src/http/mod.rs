@@ -10,6 +10,7 @@ mod decision;
 mod dialect;
 mod digest;
 mod each;
+mod exact;
 mod forwarded;
 mod future;
 mod gate;
@@ -30,6 +31,8 @@ mod source;
 mod spelling;
 mod syntax;
 mod tuple;
+#[cfg(feature = "redis")]
+mod turnstile;
 mod usage;
 
 pub use body::ResponseBody;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::decision::{Fault, Outcome};
 use super::digest::digest;
@@ -16,22 +16,28 @@ use super::source::{
     Answer, Ask, ErasedSource, GlobalLimiter, KeyedLimiter, Receipt, Rejection, Settle, Source,
     Statuses, Step, is_within,
 };
+use super::turnstile::Turnstiles;
 use crate::redis::{Error, Grant, RedisLimiter};
 
 struct Remote<K: ToOwned + ?Sized> {
     limiter: RedisLimiter,
     key: Option<Key<K>>,
+    turnstiles: Arc<Turnstiles>,
 }
 
 impl GlobalLimiter for RedisLimiter {
     fn into_source(self) -> ErasedSource {
-        ErasedSource(Arc::new(Remote::<str> { limiter: self, key: None }))
+        ErasedSource(Arc::new(Remote::<str> {
+            limiter: self,
+            key: None,
+            turnstiles: Arc::default(),
+        }))
     }
 }
 
 impl<K: Display + ToOwned + ?Sized + 'static> KeyedLimiter<K> for RedisLimiter {
     fn into_source(self, key: Key<K>) -> ErasedSource {
-        ErasedSource(Arc::new(Remote { limiter: self, key: Some(key) }))
+        ErasedSource(Arc::new(Remote { limiter: self, key: Some(key), turnstiles: Arc::default() }))
     }
 }
 
@@ -63,7 +69,8 @@ impl<K: Display + ToOwned + ?Sized> Source for Remote<K> {
         };
         if ask.is_itemized && self.limits() > 1 {
             let costs = (0..self.limits()).map(|index| ask.cost.at(index)).collect();
-            return Ok(Step::Later(Box::pin(acquire_each(limiter, key, costs, ask.max_delay))));
+            let answer = acquire_each(limiter, key, costs, ask.max_delay, self.turnstiles.clone());
+            return Ok(Step::Later(Box::pin(answer)));
         }
         Ok(Step::Later(Box::pin(acquire(limiter, key, ask.cost.at(0), ask.max_delay))))
     }
@@ -96,23 +103,35 @@ async fn acquire(limiter: RedisLimiter, key: String, cost: u64, max_delay: Durat
 }
 
 /// Redis keeps no queue for several costs, so a request that may wait asks again when it is due.
+///
+/// Those that were refused take turns to do so, or each permit would bring all of them back. Newcomers
+/// ask at once, so the line is gone soon after the overload is.
 async fn acquire_each(
     limiter: RedisLimiter,
     key: String,
     costs: Vec<u64>,
     max_delay: Duration,
+    turnstiles: Arc<Turnstiles>,
 ) -> Answer {
-    let (arrival, mut delay) = (Instant::now(), Duration::ZERO);
+    let (arrival, mut delay, mut waiter) = (Instant::now(), Duration::ZERO, None);
     let (verdict, statuses) = loop {
         let (verdict, statuses) = limiter.try_acquire_each_with_status(&key, &costs).await;
         let denied = verdict.as_ref().err().and_then(Error::denied);
         let time_left = max_delay.saturating_sub(arrival.elapsed());
         match denied.filter(|&denied| is_within(denied, time_left)) {
-            Some(denied) => sleep(denied.retry_after().unwrap_or_default()).await,
+            Some(denied) => {
+                let due = sleep(denied.retry_after().unwrap_or_default());
+                if waiter.is_none() {
+                    // If the time runs out in line, one more call gives the answer and the statuses.
+                    waiter = timeout(time_left, turnstiles.enter(&key)).await.ok();
+                }
+                due.await;
+            }
             None => break (verdict, statuses),
         }
         delay = arrival.elapsed();
     };
+    drop(waiter);
     let degraded = verdict.as_ref().map_or_else(Error::is_degraded, |all| all[0].is_degraded());
     let verdict = verdict.map(|grants| Granted::receipt(limiter, key, Each::Own(grants.into())));
     let statuses = (!statuses.is_empty()).then(|| Each::Own(statuses.into()));

@@ -302,7 +302,7 @@ impl Rule {
                 ((bucket.room.saturating_sub(backlog) / bucket.gap) as u64, bucket.nanos(backlog))
             }
         };
-        Status { quota: self.quota, limit, remaining, reset_nanos }
+        Status { quota: self.quota, limit, remaining, reset_nanos, is_queue: self.is_paced() }
     }
 
     /// How long `n` permits must wait, if granting them left the state in `answer`.

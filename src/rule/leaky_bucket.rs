@@ -13,6 +13,7 @@ pack_fields!(impl for LeakyRule { 0 });
 
 impl Rule for LeakyRule {
     const GIVES_TURNS: bool = true;
+    const IS_QUEUE: bool = true;
 
     metered!(Meter<false>);
 

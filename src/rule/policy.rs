@@ -108,7 +108,13 @@ impl<R: Rule> Policy<R> {
         let version = Version::Whole(state.version());
         let verdict = verdict.map(|receipt| Receipt { version, ..receipt }.into());
         let Gauge { remaining, reset_nanos } = gauge;
-        let status = || Status { quota: self.quota(), limit: self.limit(), remaining, reset_nanos };
+        let status = || Status {
+            quota: self.quota(),
+            limit: self.limit(),
+            remaining,
+            reset_nanos,
+            is_queue: R::IS_QUEUE,
+        };
         Ok(Decision { verdict, status: if request.report { status() } else { Status::UNREPORTED } })
     }
 

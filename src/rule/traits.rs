@@ -64,6 +64,9 @@ pub trait Rule: Pack + Send + Sync {
     /// Whether every grant is a turn in a queue, and cannot be given back once others are behind it.
     const GIVES_TURNS: bool = false;
 
+    /// Whether what it reports as remaining is room in a queue.
+    const IS_QUEUE: bool = false;
+
     /// The largest request that could ever pass under `quota`, which has permits.
     fn largest(quota: Quota) -> u64 {
         quota.permits()

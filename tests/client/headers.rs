@@ -175,3 +175,21 @@ async fn a_buckets_last_permit_is_held_back_only_briefly() {
         assert_eq!(mock.times()[1] / 1_000, held, "{jobs} jobs, a permit each {interval} s");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_exact_wait_replaces_only_the_window_that_was_rounded_from_it() {
+    for (limit, exact, millis) in [
+        ("api;a=0;w=1", "0;ms=50", 50),
+        ("api;a=0;w=2", "0;ms=1100", 1_100),
+        ("api;a=9;w=1", "0;ms=50", 50),
+        ("api;a=0;w=2", "0;ms=50", 2_000),
+        ("api;a=0;w=1", "3;ms=50", 1_000),
+        ("api;a=0;w=1", "0;ms=-5", 1_000),
+    ] {
+        let headers = [("ratelimit", limit), ("ratelimit-exact", exact)];
+        let mock = Mock::told(unlimited(8), 200, &headers).await;
+        mock.start(1).await;
+        pass(5_000).await;
+        assert_eq!(mock.times()[1] - 1, millis, "{limit} and {exact}");
+    }
+}

@@ -9,7 +9,9 @@ use futures_util::future::join_all;
 use http::{Request, Response};
 use tidegate::clock::TokioClock;
 use tidegate::http::{Dialect, RateLimitLayer};
-use tidegate::{FixedWindow, Limiter, Quota, SlidingLog, SlidingWindow, TokenBucket};
+use tidegate::{
+    FixedWindow, LeakyBucket, Limiter, Quota, SlidingLog, SlidingWindow, SmoothLimiter, TokenBucket,
+};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -59,8 +61,12 @@ async fn least_time(limiter: Arc<dyn Limiter>, longest: u64) -> Duration {
 
 /// The time that the layer takes. No request may be refused, not even before the first response.
 async fn paced_time(limiter: Arc<dyn Limiter>, dialect: Dialect, longest: u64) -> Duration {
+    time_against(RateLimitLayer::new(limiter), dialect, longest).await
+}
+
+async fn time_against(layer: RateLimitLayer, dialect: Dialect, longest: u64) -> Duration {
     let handler = service_fn(|_| async { Ok::<_, Infallible>(Response::new(String::new())) });
-    let server = RateLimitLayer::new(limiter).dialect(dialect).layer(handler);
+    let server = layer.dialect(dialect).layer(handler);
     let client = unlimited(8).layer(service_fn(move |request: Request<u64>| {
         let (server, (there, back)) = (server.clone(), trip(*request.body(), longest));
         async move {
@@ -106,7 +112,7 @@ async fn a_fixed_window_is_used_in_full_with_no_refusal() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sliding_window_is_used_in_full_with_no_refusal() {
-    assert_within_a_tenth(make!(SlidingWindow), &["30/10s", "10/min", "100/min"]).await;
+    assert_within_a_tenth(make!(SlidingWindow), &["20/s", "30/10s", "10/min", "100/min"]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,17 +134,51 @@ async fn nothing_is_refused_with_tiny_limits_or_a_slow_network() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_stop_costs_at_most_a_second_and_two_round_trips() {
-    let cases: [(Make, &str, u64); 2] =
-        [(make!(SlidingWindow), "20/s", 9), (make!(TokenBucket), "20/s burst 1", 199)];
-    for (make, text, stops) in cases {
+async fn with_no_burst_each_request_costs_one_more_round_trip() {
+    // The round trip is 11 ms on average, and tokio's timers add up to 1 ms.
+    for (make, text) in [(make!(TokenBucket) as Make, "20/s burst 1"), (make!(LeakyBucket), "20/s")]
+    {
         let quota = text.parse().unwrap();
         let least = least_time(make(quota), 10).await;
-        let taken = paced_time(make(quota), Dialect::Draft12, 10).await;
-        println!("{text}: {taken:?} against {least:?}");
-        assert!(
-            taken <= least + Duration::from_millis(stops * (1_000 + 2 * 20)),
-            "{text}: {taken:?}, {least:?}"
-        );
+        for dialect in DIALECTS {
+            let taken = paced_time(make(quota), dialect, 10).await;
+            println!("{text}, {dialect:?}: {taken:?} against {least:?}");
+            assert!(
+                taken <= least + Duration::from_millis(200 * 13),
+                "{text}: {taken:?}, {least:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pacer_is_sent_no_more_than_its_delay_can_hold() {
+    let make: Make = make!(LeakyBucket);
+    for (millis, dialect) in [20, 120, 500].into_iter().flat_map(|m| DIALECTS.map(|d| (m, d))) {
+        let layer = RateLimitLayer::new(make(Quota::per_second(20)));
+        let taken = time_against(layer.delay(Duration::from_millis(millis)), dialect, 10).await;
+        println!("a delay of {millis} ms, {dialect:?}: {taken:?}");
+        assert!(taken < Duration::from_secs(13), "{millis} ms, {dialect:?}: {taken:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_brief_limit_does_not_cut_short_the_wait_for_another() {
+    let make: Make = make!(TokenBucket);
+    for (slow, dialect) in ["1/s", "1/700ms"].into_iter().flat_map(|q| DIALECTS.map(|d| (q, d))) {
+        let limiters = [slow, "20/s burst 1"].map(|quota| make(quota.parse().unwrap()));
+        let layer = RateLimitLayer::new(<(_, _)>::from(limiters));
+        time_against(layer.costs(["slow", "brief"], |_| [1, 1]).unwrap(), dialect, 10).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pacer_refuses_nothing_if_its_first_answer_comes_within_a_second() {
+    for make in [make!(LeakyBucket) as Make, make!(SmoothLimiter)] {
+        for (quota, longest) in [("1/s", 10), ("3/250ms", 100), ("20/s", 490)] {
+            for dialect in DIALECTS {
+                paced_time(make(quota.parse().unwrap()), dialect, longest).await;
+            }
+        }
     }
 }

@@ -41,7 +41,8 @@ async fn preflights_pass_and_a_script_can_read_a_429() {
             written.retain(|name| name.contains("ratelimit") || *name == "retry-after");
             let exposed: Vec<_> = exposed.split(',').collect();
             assert!(written.iter().all(|name| exposed.contains(name)), "{written:?} {exposed:?}");
-            assert_eq!(written.len(), exposed.len() - usize::from(code == 200));
+            // This quota needs no `RateLimit-Exact`.
+            assert_eq!(written.len(), exposed.len() - 1 - usize::from(code == 200));
         }
     }
 }

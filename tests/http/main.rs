@@ -4,6 +4,7 @@ mod browsers;
 mod client_ip;
 mod costs;
 mod decisions;
+mod delays;
 mod grpc;
 mod headers;
 mod inner_limits;

@@ -18,6 +18,7 @@ const SECOND: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Name {
     RetryAfter,
+    Exact,
     /// The hash of an item's name in `RateLimit`.
     Item(u64),
     /// A place in the lists of `RateLimit-Remaining` and its kin.
@@ -61,6 +62,10 @@ impl Answer {
             let policy = policies.first().and_then(|p| Policy::new(Some(&p.bare_item), p));
             reports.extend(separate(headers, "ratelimit", Name::Draft6, policy));
             reports.extend(separate(headers, "x-ratelimit", Name::XRateLimit, None));
+            if let Some(exact) = list(headers, "ratelimit-exact").first().and_then(exact) {
+                refine(&mut reports, &exact);
+                reports.push(exact);
+            }
         }
 
         let is_refused = status == StatusCode::TOO_MANY_REQUESTS;
@@ -116,6 +121,24 @@ fn item(item: &Item, policies: &[Item]) -> Option<Report> {
         // The window is the time in which `remaining` is earned, rounded up to a second.
         soonest_refill: divide(window.saturating_sub(SECOND), remaining.max(1)),
     })
+}
+
+/// Reads `0;ms=50`, which tidegate's server layer adds where its other headers would mislead.
+fn exact(item: &Item) -> Option<Report> {
+    let (remaining, window) =
+        (count(&item.bare_item)?, Duration::from_millis(count(item.params.get("ms")?)?));
+    let interval = Interval::Unknown;
+    Some(Report { name: Name::Exact, remaining, window, interval, soonest_refill: window })
+}
+
+/// Gives the empty limits their exact window, if theirs is that one rounded up to a second.
+fn refine(reports: &mut [Report], exact: &Report) {
+    let rounded = exact.window.as_millis().next_multiple_of(1_000);
+    for report in reports {
+        if exact.remaining == 0 && report.remaining == 0 && report.window.as_millis() == rounded {
+            report.window = exact.window;
+        }
+    }
 }
 
 /// Reads a dialect that has a header for each number. Some servers list a number for each limit.
