@@ -15,7 +15,7 @@ mod task;
 mod tls;
 
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -46,6 +46,10 @@ struct Inner {
     local_max_keys: Option<usize>,
     last_failure: Mutex<Option<Unavailable>>,
 }
+
+// Tokio's channels lose this trait if any crate of the program turns on its `parking_lot` feature.
+// No code of the user's runs while one of them is being written.
+impl RefUnwindSafe for Inner {}
 
 impl Store {
     /// A store at `url` with the default settings. See [`builder`](Self::builder).
