@@ -195,6 +195,65 @@ pub fn sharded(at: Setting, shards: usize) -> Arc<dyn Load> {
     ours(at, TokenBucket::builder(at.bucket()).sharded().shards(shards).build().unwrap())
 }
 
+fn sliding_window(at: Setting, slots: usize) -> Arc<dyn Load> {
+    ours(at, SlidingWindow::builder(at.window()).slots(slots).build().unwrap())
+}
+
+fn governor(
+    at: Setting,
+    clock: impl governor::clock::Clock + Send + Sync + 'static,
+) -> Arc<dyn Load> {
+    let limiter = governor::RateLimiter::direct_with_clock(at.governor(), clock);
+    if at.emptied {
+        assert!(limiter.check_n(non_zero(at.burst)).unwrap().is_ok());
+    }
+    load(move |_| limiter.check())
+}
+
+fn ratelimit(at: Setting) -> Arc<dyn Load> {
+    let limiter = ratelimit::Ratelimiter::builder(at.per_second.into())
+        .max_tokens(at.burst.into())
+        .initial_available(at.initial().into())
+        .build()
+        .unwrap();
+    load(move |_| limiter.try_wait())
+}
+
+impl Verdict for better_bucket::Decision {
+    fn is_grant(&self) -> bool {
+        self.is_allowed()
+    }
+}
+
+fn better_bucket(at: Setting) -> Arc<dyn Load> {
+    let limiter = better_bucket::Bucket::builder()
+        .capacity(at.burst)
+        .refill(at.per_second, Duration::from_secs(1))
+        .initial(at.initial())
+        .build()
+        .unwrap();
+    load(move |_| limiter.acquire(1))
+}
+
+fn ratelock(at: Setting) -> Arc<dyn Load> {
+    let limiter = ratelock::RateLimiter::new(at.burst.into(), at.per_second.into());
+    if at.emptied {
+        assert!(limiter.allow_n(at.burst.into()));
+    }
+    load(move |_| limiter.allow())
+}
+
+fn leaky_bucket(at: Setting) -> Arc<dyn Load> {
+    let refills_per_second = at.per_second.min(1_000);
+    let limiter = leaky_bucket::RateLimiter::builder()
+        .max(at.burst as usize)
+        .initial(at.initial() as usize)
+        .interval(Duration::from_secs(1) / refills_per_second)
+        .refill((at.per_second / refills_per_second) as usize)
+        .build();
+    load(move |_| limiter.try_acquire(1))
+}
+
 /// On its precise clock from quanta, as governor is. Its default is the slower one of the system.
 fn gardal(at: Setting) -> Arc<dyn Load> {
     let limit = gardal::Limit::per_second_and_burst(non_zero(at.per_second), non_zero(at.burst));

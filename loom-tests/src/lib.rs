@@ -3,6 +3,8 @@
 //! To add a model, mount its file below, describe the race with [`race::Race`] in `models/`, and put a
 //! bug for it in `bugs.txt`. `docs/verification.md` says what the models prove.
 #![cfg(test)]
+// Some files are mounted a second time, to model their part of a protocol alone.
+#![allow(clippy::duplicate_mod)]
 
 mod clock;
 mod memory;
