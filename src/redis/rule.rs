@@ -251,7 +251,9 @@ impl Rule {
         (bucket.unseen(age) == 0).then(|| {
             let (cost, allowed) = self.cost_and_allowance(bucket, verb);
             let spans = [cost, allowed].map(|units| bucket.split(units));
-            pack(self.rate(bucket).iter().chain(spans.as_flattened()))
+            // The period comes last, since the script seldom reads it.
+            let [rate @ .., period] = self.rate(bucket);
+            pack(rate.iter().chain(spans.as_flattened()).chain([&period]))
         })
     }
 

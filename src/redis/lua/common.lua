@@ -12,10 +12,11 @@ local AGAIN = -1
 -- The longest step back of the clock that is waited out.
 local SMALL_STEP = 500000
 
--- A whole number as text. Integers are much faster to format than doubles, but have only 32 bits
--- on some servers.
+-- A whole number as text. Integers are much faster to format than doubles, but on some servers
+-- they have only 32 bits, and so at most 11 characters.
 local function whole(number)
-  return number < 1e9 and format('%d', number) or format('%d%09d', number / 1e9, number % 1e9)
+  local text = format('%d', number)
+  return (#text > 11 or number < 2 ^ 31) and text or format('%.0f', number)
 end
 
 -- Redis removes a key once this millisecond is over, so it never goes before `time`.

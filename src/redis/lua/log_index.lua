@@ -10,18 +10,20 @@ local BLOCK = 128
 
 -- The first `most` entries that are later than `from` and no later than `to`, as a row of pairs.
 local function entries(key, from, to, most)
-  local found = call('ZRANGEBYSCORE', key, from == 0 and '(0' or '(' .. whole(from), whole(to), 'LIMIT', '0', whole(most))
+  -- Formatting is slow, so the commonest numbers are spelled out.
+  from, most = from == 0 and '(0' or '(' .. whole(from), most == 128 and '128' or whole(most)
+  local found = call('ZRANGEBYSCORE', key, from, whole(to), 'LIMIT', '0', most)
   return found[2] and table.concat(found) or found[1] or ''
-end
-
-local function last_time(row)
-  return row ~= '' and unpack('<d', row, #row - 15) or 0
 end
 
 -- The functions that only a long log or a change of period needs.
 local function log_index()
   -- How many entries one script adds to the index.
   local MOST_INDEXED = 4 * BLOCK
+
+  local function last_time(row)
+    return row ~= '' and unpack('<d', row, #row - 15) or 0
+  end
 
   local function read_index(key)
     return call('ZRANGEBYSCORE', key, '0', '0', 'LIMIT', '1', '1')[1]

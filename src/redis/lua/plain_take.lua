@@ -4,8 +4,8 @@
 -- The call has one short argument, since Redis hashes every byte of each. A grant's reply is the
 -- state that it stored, which spares packing another string.
 if #arguments[1] == 64 then
-  local per, gap, burst, period, cost, cost_part, allow, allow_part = unpack('<dddddddd', arguments[1])
-  local key = KEYS[1]
+  local key, rule = KEYS[1], arguments[1]
+  local per, gap, burst, cost, cost_part, allow, allow_part = unpack('<ddddddd', rule)
   local stored = call('GET', key)
   local old_paid, part, is_plain = 0, 0, true
   if stored then
@@ -22,16 +22,18 @@ if #arguments[1] == 64 then
     if wait > 0 then return pack('<dddddd', now, 0, 0, wait, paid - now, part) end
     paid, part = paid + cost, part + cost_part
     if part >= per then paid, part = paid + 1, part - per end
-    local state, millis = pack('<dddddd', paid, part, now, per, gap, burst), paid - paid % 1000
+    -- The state ends with `per`, `gap` and `burst`, which are the rule's first 24 bytes.
+    local state, millis = pack('<dddc24', paid, part, now, rule), paid - paid % 1000
     if old_paid >= millis then
       call('SET', key, state, 'KEEPTTL')
     else
       -- This is `expiry` of common.lua.
-      millis = millis / 1000 + 1
-      call('SET', key, state, 'PXAT', format('%d%06d', millis / 1e6, millis % 1e6))
+      local text = format('%d', millis / 1000 + 1)
+      call('SET', key, state, 'PXAT', #text > 11 and text or format('%.0f', millis / 1000 + 1))
     end
     return state
   end
-  local rule = pack('<ddddddddddd', per, gap, burst, period, 0, cost, cost_part, allow, allow_part, 0, 0)
+  local period = unpack('<d', rule, 57)
+  rule = pack('<ddddddddddd', per, gap, burst, period, 0, cost, cost_part, allow, allow_part, 0, 0)
   arguments = {pack('<dddd', TAKE, 0, 0, 0), rule}
 end

@@ -17,7 +17,7 @@ local function sliding_log(key, rule, write)
   if header then
     local old_period
     old_period, total = unpack('<dd', header, 2)
-    carry = header:sub(18)
+    if #header > 17 then carry = header:sub(18) end
     if total > 0 then
       newest = call('ZRANGE', key, '-1', '-1')[1]
       last, last_count = unpack('<dd', newest)
@@ -33,9 +33,8 @@ local function sliding_log(key, rule, write)
       if not live then return AGAIN, 0, 0 end
       carry, last, dirty = carry .. log_index().carry_of(live, old_period), 0, verb ~= REFUND
     else
-      local _
       trimmed = entries(key, 0, cutoff, BLOCK)
-      _, trimmed_permits = after(trimmed, cutoff)
+      for position = 9, #trimmed, 16 do trimmed_permits = trimmed_permits + unpack('<d', trimmed, position) end
       if #trimmed < 16 * BLOCK then
         used = total - trimmed_permits
       elseif log_index().is_unweighted(key, total) then
@@ -83,7 +82,7 @@ local function sliding_log(key, rule, write)
     end
   elseif write then
     -- Past 4e15 the total would lose digits, so a charge then counts for no more than the limit.
-    change = math.min(n, math.max(limit, 4e15 - (used > 0 and total - trimmed_permits or 0)))
+    change = n <= limit and n or math.min(n, math.max(limit, 4e15 - (used > 0 and total - trimmed_permits or 0)))
     -- Only `charge` can add entries past the largest limit. Past this many it adds to the newest.
     local MOST_ENTRIES = 70000
     -- Grants in one microsecond share an entry, and so do those after a small step back of the clock.
@@ -107,15 +106,21 @@ local function sliding_log(key, rule, write)
   end
   if dirty and kept_until > 0 then
     -- The growing write comes first: it is the one that a server out of memory refuses.
-    local new_header = 'h' .. pack('<dd', period, total) .. carry
-    if count > 0 then
-      call('ZADD', key, '0', new_header, whole(time), pack('<dd', time, count))
-    else
+    local new_header = pack('<cdd', 'h', period, total) .. carry
+    if count == 0 then
       call('ZADD', key, '0', new_header)
+    elseif header == new_header then
+      call('ZADD', key, whole(time), pack('<dd', time, count))
+    else
+      call('ZADD', key, '0', new_header, whole(time), pack('<dd', time, count))
     end
     if old then call('ZREM', key, old) end
     if header and header ~= new_header then call('ZREM', key, header) end
-    if trimmed ~= '' then call('ZREMRANGEBYSCORE', key, '(0', whole(last_time(trimmed))) end
+    if #trimmed == 16 then
+      call('ZREM', key, trimmed)
+    elseif trimmed ~= '' then
+      call('ZREMRANGEBYSCORE', key, '(0', whole((unpack('<d', trimmed, #trimmed - 15))))
+    end
     local moved = kept_until - old_kept_until
     if not header or moved < 0 or moved > (kept_until - 1) % 1000 then call('PEXPIREAT', key, expiry(kept_until - 1)) end
     if total > BLOCK and change < 0 then
