@@ -14,10 +14,12 @@ pub struct Server {
     sentinel: bool,
 }
 
-/// A port below the ephemeral range, so that no client takes it while its server restarts.
+/// A port below the ephemeral range, so that no client takes it while its server restarts. So is
+/// its cluster bus, which is 10,000 higher.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || 10_000 + (std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::Relaxed));
+    let first = std::process::id() % 25 * 400;
+    let next = || 10_000 + (first + TAKEN.fetch_add(1, Ordering::Relaxed)) % 10_000;
     let mut ports = std::iter::repeat_with(|| next() as u16);
     ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }

@@ -111,8 +111,8 @@ impl Node {
         self.server.link.borrow().clone()
     }
 
-    fn keep_connected(&self, is_failing: bool) {
-        self.keeper.ensure(is_failing, || Keeper::new(self.server.clone()).run());
+    fn keep_connected(&self, may_restart: bool) {
+        self.keeper.ensure(may_restart, || Keeper::new(self.server.clone()).run());
     }
 
     /// Why calls fail at once, if they do.
@@ -191,7 +191,7 @@ impl Node {
         };
         // If that runtime has stopped for good, the connection moves to this one.
         if matches!(expired, Expired::Unattended) {
-            self.keep_connected(false);
+            self.keep_connected(true);
         }
         self.breaker(&link).unwrap_or(cause)
     }

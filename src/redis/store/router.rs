@@ -40,9 +40,9 @@ impl Router {
     ) -> Result<Value, Unavailable> {
         let outcome = self.route(slot, call, command).await;
         if self.map.is_dynamic() {
-            let is_outage = outcome.as_ref().is_err_and(Unavailable::is_outage);
-            self.keep_looking(is_outage);
-            if is_outage {
+            // There is a table by now, or none came in time, so a restart makes no call wait longer.
+            self.keep_looking(true);
+            if outcome.as_ref().is_err_and(Unavailable::is_outage) {
                 self.map.stale.notify_one();
             }
         }
@@ -130,8 +130,8 @@ impl Router {
         })
     }
 
-    fn keep_looking(&self, is_failing: bool) {
-        self.lookups.ensure(is_failing, || {
+    fn keep_looking(&self, may_restart: bool) {
+        self.lookups.ensure(may_restart, || {
             // Callers wait for a new task's answer instead of repeating an old failure.
             self.map.table.send_if_modified(|table| table.take_if(|old| old.is_err()).is_some());
             self.map.clone().keep_current()

@@ -69,8 +69,8 @@ impl Stopwatch {
             if holds(reading) {
                 return true;
             }
-            if timeout(2 * LONGEST_TICK, readings.changed()).await.is_err() && !counter.runs_here()
-            {
+            let is_still = timeout(2 * LONGEST_TICK, readings.changed()).await.is_err();
+            if is_still && !counter.keeps_up().await {
                 return false;
             }
         }
