@@ -17,7 +17,7 @@ use super::source::{
     Statuses, Step, is_within,
 };
 use super::turnstile::Turnstiles;
-use crate::redis::{Error, Grant, RedisLimiter};
+use crate::redis::{Error, Grant, RedisLimiter, time_to_earn};
 
 struct Remote<K: ToOwned + ?Sized> {
     limiter: RedisLimiter,
@@ -105,7 +105,8 @@ async fn acquire(limiter: RedisLimiter, key: String, cost: u64, max_delay: Durat
 /// Redis keeps no queue for several costs, so a request that may wait asks again when it is due.
 ///
 /// Those that were refused take turns to do so, or each permit would bring all of them back. Newcomers
-/// ask at once, so the line is gone soon after the overload is.
+/// ask at once, so the line is gone soon after the overload is. In an outage the line keeps the pace
+/// of the limit that formed it, so that only those who fall due get the policy's answer.
 async fn acquire_each(
     limiter: RedisLimiter,
     key: String,
@@ -114,12 +115,16 @@ async fn acquire_each(
     turnstiles: Arc<Turnstiles>,
 ) -> Answer {
     let (arrival, mut delay, mut waiter) = (Instant::now(), Duration::ZERO, None);
+    // How long the limit that last refused this request takes to earn its cost.
+    let mut pace = None;
     let (verdict, statuses) = loop {
         let (verdict, statuses) = limiter.try_acquire_each_with_status(&key, &costs).await;
         let denied = verdict.as_ref().err().and_then(Error::denied);
         let time_left = max_delay.saturating_sub(arrival.elapsed());
         match denied.filter(|&denied| is_within(denied, time_left)) {
             Some(denied) => {
+                let index = denied.limit_index();
+                pace = statuses.get(index).map(|status| time_to_earn(status.quota(), costs[index]));
                 let due = sleep(denied.retry_after().unwrap_or_default());
                 if waiter.is_none() {
                     // If the time runs out in line, one more call gives the answer and the statuses.
@@ -127,7 +132,11 @@ async fn acquire_each(
                 }
                 due.await;
             }
-            None => break (verdict, statuses),
+            // With no statuses, neither Redis nor a local share has decided.
+            None => match pace.take().filter(|_| statuses.is_empty() && denied.is_none()) {
+                Some(pace) => sleep(pace.min(time_left)).await,
+                None => break (verdict, statuses),
+            },
         }
         delay = arrival.elapsed();
     };

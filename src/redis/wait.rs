@@ -15,10 +15,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::plan::Plan;
 use super::{Error, Grant, RedisLimiter, Unavailable, unpoisoned};
-use crate::Denied;
 use crate::base::nanos;
+use crate::{Denied, Quota};
 
 /// A waiter leaves the front this long before it is due, so that the next can reserve in time.
 const HANDOVER: Duration = Duration::from_millis(20);
@@ -54,12 +53,14 @@ struct Line {
 /// A waiter's part of the front.
 struct Place {
     sleeper: Option<watch::Receiver<()>>,
+    /// When this waiter last told the line that it is due.
+    due: Option<Instant>,
     _room: OwnedSemaphorePermit,
 }
 
 impl Place {
     fn new(room: OwnedSemaphorePermit) -> Self {
-        Self { sleeper: None, _room: room }
+        Self { sleeper: None, due: None, _room: room }
     }
 }
 
@@ -78,13 +79,14 @@ impl Queues {
         unpoisoned(self.0.lock()).get(key)?.upgrade()
     }
 
-    fn join(&self, key: &Arc<[u8]>, last_turn: Option<Instant>) -> Arc<Line> {
+    /// `index` is the limit that refused, if one did.
+    fn join(&self, key: &Arc<[u8]>, index: usize, last_turn: Option<Instant>) -> Arc<Line> {
         let mut queues = unpoisoned(self.0.lock());
         queues.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let line = Arc::new(Line {
                 front: Arc::new(Semaphore::new(MOST_IN_FRONT as usize)),
                 sleepers: watch::Sender::new(()),
-                holdup: Mutex::new(Holdup { due: Instant::now(), index: 0, degraded: false }),
+                holdup: Mutex::new(Holdup { due: Instant::now(), index, degraded: false }),
                 last_turn: Mutex::new(last_turn),
                 key: key.clone(),
                 queues: self.0.clone(),
@@ -103,8 +105,7 @@ impl Line {
             Some(room) if self.sleepers.is_closed() => return Ok(Place::new(room)),
             free => free,
         };
-        let holdup = || *unpoisoned(self.holdup.lock());
-        if holdup().due <= deadline {
+        if self.holdup().due <= deadline {
             let place = timeout_at(deadline, async {
                 let room = match free {
                     Some(room) => room,
@@ -117,14 +118,13 @@ impl Line {
                 return Ok(place);
             }
         }
-        let Holdup { due, index, degraded } = holdup();
+        let Holdup { due, index, degraded } = self.holdup();
         let denied = Denied { index, ..Denied::after(nanos(due - Instant::now()).max(1)) };
         Err(Error::Denied { denied, degraded })
     }
 
-    fn expect(&self, wait: Duration, index: usize, degraded: bool) {
-        let due = Instant::now() + wait.min(CENTURY);
-        *unpoisoned(self.holdup.lock()) = Holdup { due, index, degraded };
+    fn holdup(&self) -> Holdup {
+        *unpoisoned(self.holdup.lock())
     }
 
     fn set_last_turn(&self, turn: Option<Instant>) {
@@ -165,8 +165,29 @@ struct Attempt {
     line: Option<Arc<Line>>,
 }
 
+impl Attempt {
+    /// Tells the line that this waiter, if it is at the front, will hold it up for `wait`.
+    fn expect(&mut self, wait: Duration, index: usize, degraded: bool) {
+        if let (Some(line), Some(place)) = (&self.line, &mut self.place) {
+            let due = *place.due.insert(Instant::now() + wait.min(CENTURY));
+            *unpoisoned(line.holdup.lock()) = Holdup { due, index, degraded };
+        }
+    }
+
+    /// Takes that back, or newcomers would be refused for a waiter that has gone.
+    fn stop_holding_up(&self) {
+        if let (Some(line), Some(place)) = (&self.line, &self.place) {
+            let mut holdup = unpoisoned(line.holdup.lock());
+            if place.due == Some(holdup.due) {
+                holdup.due = Instant::now();
+            }
+        }
+    }
+}
+
 impl Drop for Attempt {
     fn drop(&mut self) {
+        self.stop_holding_up();
         if let Some(Ok(grant)) = self.verdict.take() {
             let (limiter, key) = (self.limiter.clone(), self.key.clone());
             // The next waiter must not reserve behind the grant before it is refunded.
@@ -179,10 +200,9 @@ impl Drop for Attempt {
     }
 }
 
-/// How long the slowest of the plan's limits takes to earn `n` permits.
-fn time_to_earn(plan: &Plan, n: u64) -> Duration {
-    let seconds = |quota: crate::Quota| quota.period().as_secs_f64() / quota.permits() as f64;
-    let gap = plan.rules.iter().map(|rule| seconds(rule.quota)).fold(0.0, f64::max);
+/// How long the quota takes to earn `n` permits.
+pub(crate) fn time_to_earn(quota: Quota, n: u64) -> Duration {
+    let gap = quota.period().as_secs_f64() / quota.permits() as f64;
     Duration::from_secs_f64((n as f64 * gap).min(CENTURY.as_secs_f64()))
 }
 
@@ -245,7 +265,9 @@ impl RedisLimiter {
         let mut turn = None;
         loop {
             let plan = self.current().plan.clone();
-            let span = time_to_earn(&plan, n);
+            // A line moves at the pace of the limit that holds it up.
+            let index = attempt.line.as_ref().map_or(0, |line| line.holdup().index);
+            let span = time_to_earn(plan.rules[index].quota, n);
             if let (Some(line), None) = (&attempt.line, &attempt.place) {
                 attempt.place = Some(line.reach_front(room_in_front(span), deadline).await?);
             }
@@ -270,10 +292,11 @@ impl RedisLimiter {
                 if let (Some(line), false) = (&attempt.line, grant.is_degraded()) {
                     line.set_last_turn(Some(due));
                 }
-                if let (Some(line), true) = (&attempt.line, delay > HANDOVER) {
-                    line.expect(delay, 0, grant.is_degraded());
+                if attempt.line.is_some() && delay > HANDOVER {
+                    attempt.expect(delay, 0, grant.is_degraded());
                     sleep_until(due - HANDOVER).await;
                 }
+                attempt.stop_holding_up();
                 (attempt.place, attempt.line) = (None, None);
                 if !delay.is_zero() {
                     sleep_until(due).await;
@@ -299,16 +322,18 @@ impl RedisLimiter {
             let due = (!degraded).then(|| Instant::now() + (wait + patience).min(CENTURY));
             match &attempt.line {
                 None => {
+                    let span = time_to_earn(plan.rules[denied.index].quota, n);
                     let last_turn = due.and_then(|due| due.checked_sub(span));
-                    attempt.line = Some(self.shared.queues.join(&attempt.key, last_turn));
+                    attempt.line =
+                        Some(self.shared.queues.join(&attempt.key, denied.index, last_turn));
                 }
                 Some(line) => {
                     turn = due;
                     line.set_last_turn(due);
-                    line.expect(wait + patience, denied.index, degraded);
                     if let Some(place) = &mut attempt.place {
                         place.sleeper.get_or_insert_with(|| line.sleepers.subscribe());
                     }
+                    attempt.expect(wait + patience, denied.index, degraded);
                     sleep(wait.min(RECHECK)).await;
                 }
             }
@@ -330,7 +355,7 @@ impl RedisLimiter {
                 if Instant::now() + OUTAGE_POLL >= deadline {
                     return Ok(false);
                 }
-                attempt.line.get_or_insert_with(|| self.shared.queues.join(&attempt.key, None));
+                attempt.line.get_or_insert_with(|| self.shared.queues.join(&attempt.key, 0, None));
                 if attempt.place.is_some() {
                     sleep(OUTAGE_POLL).await;
                 }
@@ -342,7 +367,10 @@ impl RedisLimiter {
         };
         let Some(line) = attempt.line.clone() else { return Ok(false) };
         *turn = turn.or_else(|| line.next_turn(span));
-        let Some(due) = turn.filter(|&due| due > offered) else { return Ok(false) };
+        // A local share is slower than the quota, so a long wait for it could outlast the outage.
+        let is_far = offered > Instant::now() + RECHECK;
+        let due = turn.filter(|&due| due > offered).or(is_far.then(|| offered - HANDOVER));
+        let Some(due) = due else { return Ok(false) };
 
         let wait = due - Instant::now();
         let failure = match attempt.verdict.take() {
@@ -359,6 +387,7 @@ impl RedisLimiter {
             line.return_turn(span);
             return Err(failure);
         }
+        attempt.expect(wait, line.holdup().index, true);
         // Each request that times out may still be charged, so the waiter only reads meanwhile.
         loop {
             sleep_until(due.min(Instant::now() + OUTAGE_POLL)).await;

@@ -1,13 +1,14 @@
 //! The layer over a private `redis-server`.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::request::Parts;
 use tidegate::Quota;
 use tidegate::http::{ClientIp, Key, RateLimitLayer};
 use tidegate::redis::{Limit, Outage, RedisBuilder, RedisLimiter, Store};
 
+use crate::costs::priced;
 use crate::support::*;
 
 #[allow(dead_code, reason = "the Redis tests use the rest")]
@@ -92,6 +93,25 @@ async fn delay_mode_waits_for_redis() {
     };
     assert_eq!(codes(&delayed("fast", "10/s burst 1"), 3, "/", &[]).await, [200; 3]);
     assert_eq!(codes(&delayed("slow", "1/day"), 2, "/", &[]).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn an_outage_decides_only_for_the_delayed_requests_that_fall_due() {
+    let server = Server::start();
+    let tokens = Limit::token_bucket(Quota::per_day(1_000));
+    let limiter = server.bucket("api", "5/s burst 1").and(tokens).on_outage(Outage::Admit);
+    let layer = priced(RateLimitLayer::new(limiter.build().unwrap()));
+    let app = routes().layer(layer.delay(Duration::from_secs(60)));
+    let send = |app| tokio::spawn(async move { call(&app, "/?1", &[]).await.status() });
+    let (start, requests) = (Instant::now(), [(); 8].map(|()| send(app.clone())));
+    while requests.iter().filter(|request| request.is_finished()).count() < 2 {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    drop(server);
+    for request in requests {
+        assert_eq!(request.await.unwrap(), 200);
+    }
+    assert!(start.elapsed() >= Duration::from_millis(1_200), "the line left at once");
 }
 
 #[tokio::test]

@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use tidegate::Quota;
 use tidegate::redis::{Limit, Outage, RedisLimiter, Store};
 use tokio::time::sleep;
 
-use crate::server::Server;
+use crate::recovery::{cluster_port, form};
+use crate::server::{Server, free_port};
 use crate::{eventually, ms};
 
 const HOURLY: Limit = Limit::token_bucket(Quota::per_hour(100));
@@ -19,13 +20,7 @@ fn limiter(server: &Server, deadline_millis: u64, limit: Limit, outage: Outage) 
 
 /// Starts `callers` calls at once. The deadline is short for so many, but long enough for a server
 /// on a loaded machine.
-async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
-    let server = Server::start();
-    let admitting = limiter(&server, 300, HOURLY, Outage::Admit);
-    if is_connected {
-        eventually("a first answer", async || admitting.status("k").await.is_ok()).await;
-        server.run("SCRIPT FLUSH");
-    }
+async fn a_crowd_is_not_an_outage(callers: usize, admitting: RedisLimiter) {
     let call = |limiter: RedisLimiter| async move { limiter.try_acquire("k", 1).await };
     let start = Instant::now();
     let calls: Vec<_> = (0..callers).map(|_| tokio::spawn(call(admitting.clone()))).collect();
@@ -45,12 +40,36 @@ async fn a_crowd_is_not_an_outage(callers: usize, is_connected: bool) {
 
 #[tokio::test]
 async fn a_crowd_that_comes_before_the_connection_is_not_an_outage() {
-    a_crowd_is_not_an_outage(10_000, false).await;
+    let server = Server::start();
+    a_crowd_is_not_an_outage(10_000, limiter(&server, 300, HOURLY, Outage::Admit)).await;
+}
+
+#[tokio::test]
+async fn a_crowd_that_comes_before_the_primary_is_known_is_not_an_outage() {
+    let members = [(); 2].map(|()| Server::with(cluster_port(), "cluster-enabled yes"));
+    form(&members, members[1].port).await;
+    let primary = Server::start();
+    let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port);
+    let sentinel = Server::with(free_port(), &monitor);
+    for (name, store) in [
+        ("redirected", Store::builder(&members[0].url())),
+        ("listed", Store::builder(&members[0].url()).cluster_nodes([members[1].url()])),
+        ("sentinel", Store::builder("main").sentinels([sentinel.url()])),
+    ] {
+        println!("{name}");
+        let builder =
+            RedisLimiter::builder(&store.deadline(ms(300)).build().unwrap(), name, HOURLY);
+        a_crowd_is_not_an_outage(30_000, builder.on_outage(Outage::Admit).build().unwrap()).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_crowd_that_meets_a_flushed_script_on_several_threads_is_not_an_outage() {
-    a_crowd_is_not_an_outage(30_000, true).await;
+    let server = Server::start();
+    let admitting = limiter(&server, 300, HOURLY, Outage::Admit);
+    eventually("a first answer", async || admitting.status("k").await.is_ok()).await;
+    server.run("SCRIPT FLUSH");
+    a_crowd_is_not_an_outage(30_000, admitting).await;
 }
 
 #[tokio::test]
@@ -58,7 +77,7 @@ async fn a_runtime_that_is_held_up_past_the_deadline_is_not_an_outage() {
     let server = Server::start();
     let admitting = limiter(&server, 500, HOURLY, Outage::Admit);
     let hog = async { std::thread::sleep(ms(700)) };
-    let (grant, ()) = tokio::join!(biased; admitting.try_acquire("k", 1), hog);
+    let (grant, ()) = join(admitting.try_acquire("k", 1), hog).await;
     assert!(!grant.unwrap().is_degraded());
 }
 
@@ -137,6 +156,39 @@ async fn a_sleeping_waiter_outlasts_an_outage_and_is_served_by_redis() {
         assert!(!waiter.await.unwrap().unwrap().is_degraded());
     };
     join_all([Outage::Refuse, Outage::Admit, Outage::Local { nodes: 1 }].map(wait)).await;
+}
+
+#[tokio::test]
+async fn a_line_in_an_outage_keeps_the_pace_of_the_limit_that_formed_it() {
+    let mut server = Server::start();
+    let daily = Limit::token_bucket(Quota::per_day(1_000));
+    let builder = RedisLimiter::builder(&crate::store(&server.url()), "api", daily);
+    let builder = builder.and(Limit::sliding_log(Quota::new(1, ms(200))));
+    let api = builder.on_outage(Outage::Admit).build().unwrap();
+    let wait = |api: RedisLimiter| async move { api.acquire_timeout("k", 1, ms(60_000)).await };
+    let waiters: Vec<_> = (0..6).map(|_| tokio::spawn(wait(api.clone()))).collect();
+    eventually("a line", async || waiters[1].is_finished()).await;
+    server.kill();
+    for waiter in waiters {
+        waiter.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_wait_for_the_local_share_ends_with_the_outage() {
+    for limit in crate::scripts::ALL {
+        let mut server = Server::start();
+        let api = limiter(&server, 5_000, limit(Quota::per_day(8)), Outage::Local { nodes: 8 });
+        server.kill();
+        assert!(api.try_acquire("k", 1).await.unwrap().is_degraded());
+        let front = api.clone();
+        let waiter = tokio::spawn(async move { front.acquire("k", 1).await });
+        sleep(ms(50)).await;
+        assert!(!waiter.is_finished(), "{api:?}");
+        server.revive();
+        eventually("an answer from Redis", async || waiter.is_finished()).await;
+        assert!(!waiter.await.unwrap().unwrap().is_degraded(), "{api:?}");
+    }
 }
 
 #[tokio::test]

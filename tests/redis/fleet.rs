@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use futures_util::FutureExt;
+use futures_util::future::join;
 use tidegate::Quota;
 use tidegate::redis::{Limit, Outage, RedisLimiter};
 
@@ -110,6 +111,26 @@ async fn a_refusal_from_the_line_says_what_holds_it_up() {
         tokio::task::yield_now().await;
         let error = both.acquire_timeout("k", 1, ms(60_000)).await.unwrap_err();
         assert!(error.is_degraded() && error.denied().unwrap().limit_index() == 1, "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_wait_gets_no_later_one_refused() {
+    let server = Server::start();
+    let quota = Quota::per_hour(10);
+    for limit in [Limit::token_bucket(quota), Limit::sliding_log(quota)] {
+        let api = limiter(&store(&server.url()), limit);
+        api.try_acquire("k", 8).await.unwrap();
+        let (mut large, mut small) =
+            (Box::pin(api.acquire("k", 10)), Box::pin(api.acquire("k", 1)));
+        for _ in 0..10 {
+            assert!((&mut large).now_or_never().is_none());
+            api.status("k").await.unwrap();
+        }
+        assert!((&mut small).now_or_never().is_none());
+        drop(large);
+        let (late, small) = join(api.acquire_timeout("k", 1, ms(60_000)), small).await;
+        assert!(late.is_ok() && small.is_ok(), "{limit:?}: {late:?}, {small:?}");
     }
 }
 
