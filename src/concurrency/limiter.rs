@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use super::adaptive::FIRST_LIMIT;
 use super::busy::Busy;
-use super::controller::FIRST_LIMIT;
 use super::counter::{Counter, Ending, Options, Private, QueueRef};
 use super::entrance::Entrance;
 #[cfg(feature = "tokio")]

@@ -3,11 +3,11 @@
 //! An [`Entrance`] enters a limiter and gives a [`Guard`], which leaves when it is dropped. Both work on
 //! any `Counter`, so every form of the limiter has one copy of the entering, waiting and leaving.
 
+mod adaptive;
 mod builder;
 mod busy;
 #[allow(dead_code, reason = "`Cap::new` comes with the macro")]
 mod cap;
-mod controller;
 pub(crate) mod counter;
 mod entrance;
 #[cfg(feature = "tokio")]
@@ -18,7 +18,6 @@ mod limiter;
 mod priority;
 mod sampler;
 pub(crate) mod waiter;
-mod window;
 mod word;
 
 pub use builder::{ConcurrencyBuilder, KeyedConcurrencyBuilder};

@@ -9,10 +9,9 @@
 
 use std::sync::PoisonError;
 
-use super::controller::{Controller, FIRST_LIMIT};
+use super::adaptive::{CALLS_PER_SAMPLE, Controller, FIRST_LIMIT, Sample};
 use super::counter::Ending;
 use super::priority::Priority;
-use super::window::{CALLS_PER_SAMPLE, Sample};
 use super::word::{MAX_LIMIT, Word};
 use crate::base::Clock;
 use crate::base::sync::{AtomicU64, Mutex, Ordering::Relaxed};

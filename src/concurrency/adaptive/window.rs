@@ -1,24 +1,24 @@
 //! What the controller is told, and its sums over a stretch of calls.
 
-pub(super) const CALLS_PER_SAMPLE: u64 = 16;
+pub(crate) const CALLS_PER_SAMPLE: u64 = 16;
 
 /// What has happened since the last sample.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sample {
-    pub(super) limit: u64,
-    pub(super) ceiling: u64,
+pub(crate) struct Sample {
+    pub(crate) limit: u64,
+    pub(crate) ceiling: u64,
     /// The weight in flight as the sample's last call ended, with that call.
-    pub(super) in_flight: u64,
+    pub(crate) in_flight: u64,
     /// The calls that ended, apart from ignored ones.
-    pub(super) calls: u64,
+    pub(crate) calls: u64,
     /// The weight of those that succeeded.
-    pub(super) work: u64,
+    pub(crate) work: u64,
     /// How many failed from overload.
-    pub(super) overloads: u64,
-    pub(super) busy_nanos: u64,
-    pub(super) has_refused: bool,
+    pub(crate) overloads: u64,
+    pub(crate) busy_nanos: u64,
+    pub(crate) has_refused: bool,
     /// Whether work below the highest priority has ever been refused.
-    pub(super) has_priorities: bool,
+    pub(crate) has_priorities: bool,
 }
 
 impl Sample {
@@ -74,5 +74,32 @@ impl Window {
     /// The mean latency in seconds, by Little's law.
     pub(super) fn latency(&self) -> f64 {
         self.in_flight() / self.throughput()
+    }
+}
+
+/// What was measured at one limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Point {
+    pub(super) limit: f64,
+    pub(super) in_flight: f64,
+    pub(super) throughput: f64,
+}
+
+impl Point {
+    pub(super) fn new(limit: f64, window: Window) -> Self {
+        Self { limit, in_flight: window.in_flight(), throughput: window.throughput() }
+    }
+
+    /// The gain between two different limits. Whatever part of the higher limit went unused counts as
+    /// gain too: it added no latency, and it spares healthy traffic from refusals.
+    pub(super) fn gain(self, other: Self) -> f64 {
+        let followed =
+            |own: f64, others: f64| (own / others).ln() / (self.limit / other.limit).ln();
+        let unused = 1.0 - followed(self.in_flight, other.in_flight);
+        followed(self.throughput, other.throughput) + unused.max(0.0)
+    }
+
+    pub(super) fn latency(self) -> f64 {
+        self.in_flight / self.throughput
     }
 }
