@@ -195,7 +195,10 @@ impl<T: Send + Sync + 'static> Race<T> {
             let (race, search, words) = (self.clone(), search.clone(), found.written.clone());
             drop(found);
             let bound = loom.preemption_bound;
-            let model = move || race.execute(&search, &words, bound);
+            let model = move || {
+                let (race, search, words) = (race.clone(), search.clone(), words.clone());
+                spawn(move || race.execute(&search, &words, bound));
+            };
             match catch_unwind(AssertUnwindSafe(|| loom.check(model))) {
                 Ok(()) => return loom.preemption_bound,
                 Err(panic) if panic.is::<MoreWords>() => {}
@@ -231,9 +234,16 @@ impl<T: Send + Sync + 'static> Race<T> {
         let mut threads: Vec<_> = (0..self.threads.len()).map(thread).collect();
         drop(run);
         let first = threads.remove(0);
-        threads.into_iter().for_each(|thread| _ = loom::thread::spawn(thread));
+        threads.into_iter().for_each(spawn);
         first();
     }
+}
+
+/// Loom's own stacks have 32 KiB, which an unoptimized decision on a key overflows. Its first thread
+/// cannot be given more, so that one only starts another.
+fn spawn(thread: impl FnOnce() + Send + 'static) {
+    const STACK_WORDS: usize = 1 << 15;
+    loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(thread).unwrap();
 }
 
 /// Ends a search that lacked a word.
