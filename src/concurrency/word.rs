@@ -105,13 +105,15 @@ impl Word {
     }
 
     /// A waiter calls this before it tries to enter. Both change this word, so either the attempt sees
-    /// that a guard has left, or that guard sees the flag. It releases the waiter's place in its queue.
+    /// that a guard has left, or that guard sees the flag.
     pub(super) fn set_waiting(&self) {
-        self.0.fetch_or(WAITING, Ordering::Release);
+        self.0.fetch_or(WAITING, Ordering::Relaxed);
     }
 
     /// The caller must wake the waiters afterwards. Any that still cannot enter set the flag again.
-    /// A wake-up begins with a fence, which acquires what they released.
+    ///
+    /// The flag is relaxed, since it publishes nothing. Whoever sees it finds the waiter's queue by the
+    /// queues' own pair of fences, and the waiter by the queue's lock.
     pub(super) fn clear_waiting(&self) {
         self.0.fetch_and(!WAITING, Ordering::Relaxed);
     }

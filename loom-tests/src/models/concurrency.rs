@@ -13,7 +13,7 @@ use crate::concurrency::{
     Busy, ConcurrencyLimiter, Entrance, Guard, KeyedConcurrencyLimiter, Priority,
 };
 use crate::race::Race;
-use crate::steps::Step;
+use crate::steps::{Step, advance_ms};
 use crate::sync::{AtomicU64, Ordering};
 
 /// One caller. Only one thread uses it, so its locks are never contended.
@@ -332,6 +332,86 @@ fn a_cancelled_front_passes_its_wake_up_on() {
         .thread([cancel(1)])
         .after([is_served(2), in_flight()])
         .assert_always(|outcome| outcome.after == [1, 1]);
+}
+
+const CEILING: u64 = 4;
+
+/// Fails calls until the controller cuts the limit, and gives how many that took.
+fn fail_until_cut(limiter: &ConcurrencyLimiter) -> usize {
+    let fail = || (limiter.limit() == CEILING).then(|| limiter.try_enter(1).unwrap().overloaded());
+    std::iter::from_fn(fail).count()
+}
+
+/// A cut has lowered the limit, and caller 0 holds all of it. An hour later, a refusal undoes the cut.
+fn stalled() -> Race<One> {
+    let cut_and_fill = act("cut and fill", |world: &One| {
+        fail_until_cut(&world.limiter);
+        let guard = world.limiter.try_enter_owned(world.limiter.limit()).unwrap();
+        *world.callers[0].guard.lock().unwrap() = Some(guard);
+    });
+    adaptive(CEILING).before([cut_and_fill])
+}
+
+const HOUR_MS: u64 = 3_600_000;
+
+#[test]
+fn two_refusals_end_a_stall_without_waiting() {
+    stalled()
+        .before([advance_ms(HOUR_MS)])
+        .thread([enter(1, CEILING)])
+        .thread([enter(2, CEILING)])
+        .after([limit()])
+        .assert_always(|outcome| outcome.total() == CEILING && outcome.after == [CEILING]);
+}
+
+#[test]
+fn the_end_of_a_stall_never_raises_the_limit_over_a_new_ceiling() {
+    stalled()
+        .before([advance_ms(HOUR_MS)])
+        .thread([enter(1, 1)])
+        .thread([set_limit(1).may_wait()])
+        .after([limit()])
+        .assert_always(|outcome| outcome.after == [1]);
+}
+
+#[test]
+fn the_end_of_a_stall_races_leaving() {
+    stalled()
+        .before([advance_ms(HOUR_MS)])
+        .thread([enter(1, CEILING)])
+        .thread([leave(0)])
+        .after([in_flight(), limit()])
+        .assert_always(|outcome| outcome.after == [outcome.threads[0][0], CEILING]);
+}
+
+#[test]
+#[ignore = "slow: run by scripts/verify"]
+fn the_end_of_a_stall_wakes_a_waiter() {
+    let before = |waiter| stalled().before(waiter).before([advance_ms(HOUR_MS)]);
+    for race in [before(None).thread([arrive(2, 1)]), before(Some(arrive(2, 1))).thread([poll(2)])]
+    {
+        race.thread([enter(1, CEILING).may_wait()])
+            .after([is_served(2)])
+            .assert_always(|outcome| outcome.after == [1]);
+    }
+}
+
+#[test]
+fn a_samples_answer_never_lands_over_a_new_ceiling() {
+    let all_but_one = act("fail until the next failure cuts", |world: &One| {
+        let twin = ConcurrencyLimiter::builder(CEILING).adaptive().build().unwrap();
+        (1..fail_until_cut(&twin)).for_each(|_| world.limiter.try_enter(1).unwrap().overloaded());
+    });
+    let fail = act("0 fails", |world: &One| {
+        let guard = world.callers[0].guard.lock().unwrap().take();
+        guard.unwrap().overloaded();
+    });
+    adaptive(CEILING)
+        .before([all_but_one, enter(0, 1)])
+        .thread([fail])
+        .thread([set_limit(0).may_wait()])
+        .after([limit()])
+        .assert_always(|outcome| outcome.after == [0]);
 }
 
 type Caps = KeyedConcurrencyLimiter<u64>;
