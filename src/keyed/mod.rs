@@ -12,7 +12,7 @@ mod for_key;
 mod limiter;
 mod own_quota;
 pub(crate) mod plans;
-mod store;
+pub(crate) mod store;
 pub(crate) mod table;
 
 pub use builder::KeyedBuilder;

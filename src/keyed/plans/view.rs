@@ -149,7 +149,7 @@ impl<T: Algorithm> Plans<T> {
             return Self::view_in(self.get(rule.plan()), slot, tags, None);
         }
         let quota = slot.quota(tags[1]);
-        let state = Masked::new(slot, tags, quota.digest(), None);
+        let state = Masked::own(slot, tags, quota);
         state.check()?;
         let policy = self.own_policy(quota.get()).map_err(|_| Stale)?;
         Ok(View { state, policy: Cow::Owned(policy), rule, salt: quota.digest() })
@@ -192,7 +192,7 @@ impl<T: Algorithm> Plans<T> {
                     && tag.is_open_on(RuleId::OWN.plan())
                     && slot.quota(tag) == policy.quota =>
             {
-                let state = Masked::new(slot, [tag; 2], policy.quota.digest(), None);
+                let state = Masked::own(slot, [tag; 2], policy.quota);
                 policy.decide(&state, clock, request).ok()
             }
             _ => None,

@@ -17,7 +17,7 @@ use crate::versioned::Stale;
 
 impl<T: Algorithm> Store<T> {
     #[inline(always)]
-    pub(super) fn insert_and_decide(
+    pub(crate) fn insert_and_decide(
         &self,
         hash: KeyHash,
         target: Target<'_, T::Rule>,
@@ -114,7 +114,7 @@ impl<T: Algorithm> Store<T> {
 
     /// Takes a slot that is vacant or idle, or with `may_forgive` any open one.
     #[inline(always)]
-    fn reserve(
+    pub(crate) fn reserve(
         &self,
         hash: KeyHash,
         slot: Slot<'_>,
@@ -157,7 +157,7 @@ impl<T: Algorithm> Store<T> {
             Target::Own(policy) => {
                 let candidate = reserved.propose(RuleId::OWN);
                 slot.set_quota(candidate, policy.quota);
-                let state = Masked::new(slot, [candidate; 2], policy.quota.digest(), None);
+                let state = Masked::own(slot, [candidate; 2], policy.quota);
                 state.fill_from(&Unused(policy.first_head(&self.plans.options))).map(|()| candidate)
             }
             Target::Plan(plan) => {

@@ -11,6 +11,6 @@ mod pressure;
 mod when_full;
 
 pub(super) use batch::CHUNK;
-pub(super) use decide::Store;
+pub(crate) use decide::Store;
 pub use pressure::Pressure;
 pub use when_full::WhenFull;

@@ -3,11 +3,14 @@
 //! The head has an XOR mask of its key and rule, and the ring words one of their key alone, since a
 //! ring outlives changes of rule. So a swap by a thread that stalled fails once the slot has passed
 //! on. A load is instead followed by a check that the tag is unchanged.
+//!
+//! A tag recurs after 32 moves or 16 keys. A thread that stalls on both sides of its load of the head,
+//! for just that long in all, believes a meaningless head. It may refuse once, but its swap still fails.
 
 use super::slot::Slot;
 use super::tag::Tag;
 use crate::base::sync::Ordering;
-use crate::rule::{State, swap};
+use crate::rule::{PackedQuota, State, swap};
 use crate::versioned::{MaskedHead, Snapshot, Stale, mix};
 
 /// A slot's state, for as long as its tag and its rule stay as they were seen.
@@ -17,9 +20,11 @@ pub(crate) struct Masked<'a> {
     tag: Tag,
     pub(crate) head: MaskedHead<'a>,
     ring_mask: u64,
-    changes: u32,
+    settled: Tag,
     /// `None` unless the rule is that of a plan that can change.
     snapshot: Option<Snapshot<'a>>,
+    /// `None` unless the rule is that of the key's own quota.
+    quota_digest: Option<u64>,
 }
 
 impl<'a> Masked<'a> {
@@ -34,14 +39,14 @@ impl<'a> Masked<'a> {
     ) -> Self {
         let hash = mix(settled.key_and_rule_bits()) ^ mix(salt.rotate_left(32));
         let head = MaskedHead::new(slot.head_word(), hash, settled.parity());
-        Self {
-            slot,
-            tag,
-            head,
-            ring_mask: mix(tag.key_bits()),
-            changes: settled.changes(),
-            snapshot,
-        }
+        let ring_mask = mix(tag.key_bits());
+        Self { slot, tag, head, ring_mask, settled, snapshot, quota_digest: None }
+    }
+
+    /// The same under the key's own `quota`, as it was read from the slot.
+    #[inline(always)]
+    pub(crate) fn own(slot: Slot<'a>, tags: [Tag; 2], quota: PackedQuota) -> Self {
+        Self { quota_digest: Some(quota.digest()), ..Self::new(slot, tags, quota.digest(), None) }
     }
 
     /// Checks that what was loaded so far belongs to this key and rule.
@@ -74,6 +79,11 @@ impl State for Masked<'_> {
     #[inline]
     fn head(&self) -> Result<u64, Stale> {
         let head = self.head.load()?;
+        // The tag can have recurred with another quota, and a swap would then write under the wrong mask.
+        if self.quota_digest.is_some_and(|digest| digest != self.slot.quota(self.settled).digest())
+        {
+            return Err(Stale);
+        }
         self.check().map(|()| head)
     }
 
@@ -84,6 +94,10 @@ impl State for Masked<'_> {
 
     #[inline]
     fn ring(&self, index: usize) -> Result<u64, Stale> {
+        // Only a meaningless head points outside the ring.
+        if index >= self.slot.ring_len() {
+            return Err(Stale);
+        }
         let word = self.slot.ring_word(index).load(Ordering::Acquire) ^ self.ring_mask;
         self.check().map(|()| word)
     }
@@ -96,6 +110,6 @@ impl State for Masked<'_> {
     /// The slot's place is a part of it, since a key that is evicted can come back to another slot.
     #[inline]
     fn version(&self) -> u32 {
-        self.changes | (self.slot.index as u32) << 16
+        self.settled.changes() | (self.slot.index as u32) << 16
     }
 }

@@ -21,6 +21,7 @@
 //! `Moving` and `Evicting` everybody goes on deciding on the slot, so a stalled owner stops nobody.
 
 use crate::base::MOST_PLANS;
+use crate::base::sync::counter_bits;
 
 /// Which rule a slot is under: one of the two copies of a plan's, or the key's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,13 +89,13 @@ const RULE: Field = PHASE.then(7);
 /// A note for the table's `WhenFull` policy, which says what it means.
 const MARK: Field = RULE.then(1);
 /// Counts changes of rule. Its lowest bit is the parity of the head.
-const MOVES: Field = MARK.then(5);
+const MOVES: Field = MARK.then(counter_bits(5));
 /// Counts the slot's keys, so that a key that comes back does not get its old XOR mask again.
-const GENERATION: Field = MOVES.then(4);
+const GENERATION: Field = MOVES.then(counter_bits(4));
 const KEY: Field = GENERATION.then(40);
 /// The first of the phase codes for `Moving`.
 const MOVING: u64 = 8;
-const _: () = assert!(KEY.shift + KEY.bits == 64 && MOVING + RuleId::OWN.0 < 1 << PHASE.bits);
+const _: () = assert!(KEY.shift + KEY.bits <= 64 && MOVING + RuleId::OWN.0 < 1 << PHASE.bits);
 
 /// What a tag keeps of a key's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
