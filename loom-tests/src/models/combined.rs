@@ -36,6 +36,7 @@ fn the_loser_of_the_second_limit_rolls_back_the_first() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn opposite_orders_spend_in_both_limits_or_neither() {
     bucket_and_window(1, 1).thread([both(0, take(1))]).thread([both(1, take(1))]).assert_always(
         |outcome| {

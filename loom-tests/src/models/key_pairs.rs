@@ -1,7 +1,7 @@
 //! Each pair of operations on the table of keys. The table has two slots, unless a model says otherwise.
 //!
-//! A whole insertion or move has too many interleavings, so those have a bound here. `election` and
-//! `versioned` search their decisive steps without one.
+//! A whole insertion or move has too many interleavings, so those have a bound here. `key_parts`,
+//! `election` and `move_parts` search their steps without one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,18 +32,21 @@ fn a_grant_races_a_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_grant_races_a_reset() {
     let race = full(WhenFull::Share).thread([key("a", take(2))]).thread([reset("a")]);
     race.after([key("a", drain())]).assert_atomic();
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_refund_races_a_reset() {
     let race = full(WhenFull::Share).thread([key("a", refund("old"))]).thread([reset("a")]);
     race.after([key("a", drain())]).assert_atomic();
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_grant_races_a_move() {
     let race = full(WhenFull::Share).thread([key("a", take(1))]).thread([pro("a", take(1))]);
     race.after([pro("a", drain())]).bounded(3).assert_atomic();
@@ -75,6 +78,7 @@ fn a_refusal_marks_a_key_while_another_thread_charges_it() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_keys_borrow_the_last_loan() {
     full(WhenFull::Share)
         .before([key("c", take(1))])
@@ -99,6 +103,7 @@ fn a_grant_races_its_keys_eviction() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_threads_evict_for_one_key() {
     let race = full(WhenFull::Evict).thread([key("c", take(1))]).thread([key("c", take(1))]);
     forgives_only_what_it_counts(race.bounded(2), 3, 3);
@@ -107,6 +112,7 @@ fn two_threads_evict_for_one_key() {
 /// `a` was evicted just as it had earned everything back. A waiter's grant that counted from before then
 /// would earn that time again, on the new slot that the other thread is making.
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_late_waiter_races_the_return_of_its_evicted_key() {
     let late = Step::new("take 1 from 500 ms ago", |limiter: &(dyn Limiter + 'static)| {
         let request = Request { backdate_nanos: 500_000_000, ..Request::take(1) };
@@ -133,6 +139,7 @@ fn two_groups() -> Race<Buckets> {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn in_two_groups_a_key_that_two_threads_evict_for_has_one_limit() {
     two_groups()
         .thread([key("c", take(2))])
@@ -149,20 +156,6 @@ fn in_two_groups_a_stalled_grant_never_charges_the_key_that_evicted_it() {
         .thread([key("c", take(1))])
         .bounded(2)
         .assert_always(|outcome| outcome.threads == [vec![0, 1], vec![1]]);
-}
-
-/// The slot's count of keys has four bits, so sixteen keys bring its tag back. The grant can then be
-/// refused for a head that was not its key's, but nothing is spent twice.
-#[test]
-fn a_grant_stalls_while_the_generation_wraps() {
-    full(WhenFull::Share)
-        .thread([key("a", take(1))])
-        .thread((0..16).flat_map(|_| [reset("a"), key("a", take(1))]))
-        .after([key("a", drain())])
-        .bounded(1)
-        .assert_always(|outcome| {
-            outcome.after[0] == 1 || outcome.after[0] + 1 == outcome.threads[0][0]
-        });
 }
 
 fn batch(keys: [&'static str; 2]) -> Step<Buckets> {
@@ -207,6 +200,7 @@ fn own_quotas() -> Race<OwnQuotas> {
 const FAST: Quota = Quota::per_second(100).burst(4);
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_grant_races_a_change_of_its_keys_quota() {
     own_quotas()
         .before([own(FREE, take(1))])
@@ -218,6 +212,7 @@ fn a_grant_races_a_change_of_its_keys_quota() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_status_stalls_across_two_changes_of_its_keys_quota() {
     own_quotas()
         .before([own(FREE, take(1))])
@@ -228,6 +223,7 @@ fn a_status_stalls_across_two_changes_of_its_keys_quota() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_quotas_insert_one_key() {
     own_quotas()
         .thread([own(FREE, take(1))])
@@ -235,19 +231,6 @@ fn two_quotas_insert_one_key() {
         .after([own(PRO, drain())])
         .bounded(2)
         .assert_atomic();
-}
-
-/// The count of moves has five bits, so 32 changes bring the tag back, here with another quota.
-#[test]
-fn a_grant_stalls_while_the_count_of_moves_wraps() {
-    let quota = |number| Quota::per_second(number).burst(50);
-    own_quotas()
-        .before([own(quota(1), take(1))])
-        .thread([own(quota(1), take(1))])
-        .thread((2..34).map(|number| own(quota(number), take(1))))
-        .after([own(quota(1), drain())])
-        .bounded(1)
-        .assert_always(|outcome| 1 + outcome.total() == 50);
 }
 
 fn pause(key: &'static str, seconds: u64) -> Step<OwnQuotas> {
@@ -313,11 +296,13 @@ fn crowded() -> Race<Changing> {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_plan_is_added_in_a_removed_ones_place_while_it_is_looked_up() {
     crowded().thread([limit_of("new")]).thread([add("new")]).assert_atomic();
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_plan_is_added_in_a_removed_ones_place_while_its_key_leaves() {
     crowded()
         .thread([key("a", take(1))])
@@ -353,5 +338,14 @@ fn two_plans_are_added_at_once() {
 
 #[test]
 fn a_plan_is_removed_while_it_is_looked_up() {
-    with_room().thread([limit_of("pro")]).thread([remove("pro")]).assert_atomic();
+    let exists =
+        Step::new("pro exists", |table: &Changing| table.key("a").plan("pro").is_ok().into());
+    with_room().thread([exists]).thread([remove("pro")]).assert_atomic();
+}
+
+/// Choosing a plan and using it are two calls. If it is removed between them, the default plan applies.
+#[test]
+fn a_plan_is_removed_after_it_was_chosen() {
+    let race = with_room().thread([limit_of("pro")]).thread([remove("pro")]);
+    race.assert_always(|outcome| [0, 2, 5].contains(&outcome.total()));
 }

@@ -57,6 +57,7 @@ pub(super) fn reset<T: Algorithm + 'static>(key: &'static str) -> Step<Table<T>>
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_threads_insert_one_key() {
     buckets()
         .thread([key("a", take(1))])
@@ -140,6 +141,7 @@ fn a_reset_races_grants() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_reset_races_an_insert() {
     buckets()
         .thread([key("a", take(1))])
@@ -173,6 +175,7 @@ fn a_key_overflows_while_it_gets_a_slot() {
 
 /// One of them can find the table full, and the key then inherits what that thread briefly shared.
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_threads_insert_one_key_into_the_last_slot() {
     buckets()
         .before([key("b", take(1))])
@@ -184,6 +187,7 @@ fn two_threads_insert_one_key_into_the_last_slot() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_full_table_refuses_only_newcomers() {
     Race::on(|| table(TokenBucket::builder(FREE), WhenFull::Refuse))
         .before([key("a", take(1))])
@@ -217,6 +221,7 @@ fn two_threads_make_one_plan_move() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_plans_insert_one_key() {
     buckets()
         .thread([key("a", take(1))])

@@ -9,6 +9,7 @@ fn shaper(queue: u64) -> Race<LeakyBucket> {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn three_threads_race_for_two_turns() {
     shaper(1).thread([reserve(1)]).thread([reserve(1)]).thread([reserve(1)]).assert_atomic();
 }

@@ -8,6 +8,8 @@ mod fixed_window;
 mod handles;
 mod harness;
 mod key_pairs;
+mod key_parts;
+mod key_wraps;
 mod keyed;
 mod leaky_bucket;
 mod lease_pairs;

@@ -55,18 +55,21 @@ fn used_once<T: Algorithm + 'static>(builder: fn(Quota) -> Builder<T>) -> Race<P
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn move_and_grant() {
     let race = used_once(TokenBucket::builder).thread([take(1)]).thread([take(0)]);
     race.after([drain(1)]).assert_always(|outcome| outcome.total() == 4);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn move_and_move() {
     let race = used_once(TokenBucket::builder).thread([take(1)]).thread([take(1)]);
     race.after([drain(1)]).assert_always(|outcome| outcome.total() == 4);
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn move_and_refund() {
     let race = used_once(TokenBucket::builder).thread([take(1)]).thread([refund()]);
     race.after([drain(1)]).assert_always(|outcome| outcome.after[0] == 3 + outcome.threads[1][0]);
@@ -87,6 +90,7 @@ fn change_and_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn change_and_refund() {
     let race = change().thread([refund()]);
     race.assert_always(|outcome| outcome.after[0] == 4 + outcome.threads[1][0]);

@@ -36,6 +36,7 @@ fn left(now: u64) -> Step<Stock> {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn three_threads_share_two_batches() {
     Race::on(Stock::new)
         .before([fetch(1, 10, 0), fetch(1, 20, 0)])

@@ -52,6 +52,27 @@ fn a_refusal_and_the_wrap_of_the_lap() {
         .assert_atomic();
 }
 
+/// Totals wrap at 2^46. Eight large grants bring this one to just below that.
+#[test]
+fn two_grants_or_a_refund_and_the_wrap_of_the_total() {
+    const LIMIT: u64 = 1 << 43;
+    let nearly_wrapped = |left| {
+        Race::on(|| SlidingWindow::builder(Quota::per_second(LIMIT)).slots(1).build().unwrap())
+            .before([take(LIMIT - 1), advance_ms(2_000)])
+            .before((0..6).flat_map(|_| [take(LIMIT), advance_ms(2_000)]))
+            .before([take(1), advance_ms(2_000), take(LIMIT - left - 1), take_as("old", 1)])
+            .after([remaining(), advance_ms(2_000), remaining()])
+    };
+    nearly_wrapped(1)
+        .thread([take(1)])
+        .thread([take(1)])
+        .assert_always(|outcome| outcome.total() == 1 + LIMIT && outcome.after == [0, 0, LIMIT]);
+    nearly_wrapped(0)
+        .thread([refund("old")])
+        .thread([take(1)])
+        .assert_always(|outcome| outcome.total() == 1 + LIMIT && outcome.after[2] == LIMIT);
+}
+
 /// The change ends the open slot as of when it began, at 1 s. A permit that is granted while it runs,
 /// at 1.5 s, can be recorded there. So it counts until at least 2 s, and in turns it would until 3 s.
 #[test]

@@ -94,6 +94,7 @@ fn count_from(second: u64) -> [Step<Window>; 3] {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn rotation_and_rotation() {
     window().thread([pass_at(1)]).thread([pass_at(1)]).after(count_from(1)).assert_always(
         |outcome| {
@@ -105,6 +106,7 @@ fn rotation_and_rotation() {
 
 /// The grant is recorded in the old slot or the new one, and is never lost.
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn rotation_and_grant() {
     window().thread([pass_at(1)]).thread([pass_at(0)]).after(count_from(1)).assert_always(
         |outcome| {

@@ -151,6 +151,7 @@ fn a_grant_stalls_across_two_swaps() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_policy_that_is_not_yet_in_force_answers_nothing() {
     cell().thread([take(4), take(1)]).thread([set(5), set(0)]).bounded(3).assert_atomic();
 }

@@ -308,6 +308,7 @@ fn two_combined_waiters_are_served_by_a_shared_limit_in_order() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_combined_waiters_race_to_make_the_shared_queue() {
     executor(bucket)
         .before([directly(take_as("held", 2))])

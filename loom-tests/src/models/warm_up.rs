@@ -15,6 +15,7 @@ fn cold() -> Race<SmoothLimiter> {
 pub(super) const LAP_MS: u64 = 65_420_875;
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn three_threads_warm_it_up() {
     cold().thread([reserve(1)]).thread([reserve(1)]).thread([reserve(1)]).assert_atomic();
 }
