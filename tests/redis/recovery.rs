@@ -4,6 +4,7 @@ use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use tidegate::Quota;
@@ -35,14 +36,36 @@ pub async fn form(servers: &[Server; 2], port: u16) {
 
 /// A server that gives one reply to every command, and its URL.
 fn parrot(reply: String) -> String {
+    mock(move |_| reply.clone())
+}
+
+/// A server that sends every script on to `port`, and how many it has been sent.
+fn redirector(port: u16) -> (String, Arc<AtomicU32>) {
+    let scripts = Arc::new(AtomicU32::new(0));
+    let count = scripts.clone();
+    let url = mock(move |command| {
+        if !command.starts_with("EVAL") {
+            return "+OK\r\n".into();
+        }
+        count.fetch_add(1, SeqCst);
+        format!("-MOVED 0 127.0.0.1:{port}\r\n")
+    });
+    (url, scripts)
+}
+
+/// A server for one connection, whose `reply` is given each command's name.
+fn mock(reply: impl Fn(&str) -> String + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         let mut client = listener.accept().unwrap().0;
         let (mut reader, mut parser) =
             (BufReader::new(client.try_clone().unwrap()), redis::Parser::new());
-        while parser.parse_value(&mut reader).is_ok() && client.write_all(reply.as_bytes()).is_ok()
-        {
+        while let Ok(redis::Value::Array(words)) = parser.parse_value(&mut reader) {
+            let name: String = redis::from_redis_value_ref(&words[0]).unwrap();
+            if client.write_all(reply(&name).as_bytes()).is_err() {
+                break;
+            }
         }
     });
     url
@@ -73,6 +96,18 @@ async fn a_node_that_leaves_the_cluster_while_the_store_idles_is_left_behind() {
         let bucket = limiter(store, PLENTY);
         eventually("the new owner", async || bucket.try_acquire("k", 1).await.is_ok()).await;
     }
+}
+
+#[tokio::test]
+async fn a_slot_that_has_moved_goes_straight_to_its_owner_before_any_look_up() {
+    let owner = Server::start();
+    // It names no slots, so every look-up fails.
+    let (old_owner, scripts) = redirector(owner.port);
+    let bucket = limiter(&store(&old_owner), PLENTY);
+    for key in ["a", "b", "c", "a", "b", "c"] {
+        bucket.try_acquire(key, 1).await.unwrap();
+    }
+    assert_eq!(scripts.load(SeqCst), 3);
 }
 
 #[tokio::test]

@@ -87,24 +87,27 @@ async fn a_cluster_keeps_its_counts_through_resharding_and_failover() {
 
     let slot = |key: &str| servers[0].query::<usize>(&format!("CLUSTER KEYSLOT api:{key}"));
     let key = (0..).map(|n| format!("moving{n}")).find(|key| slot(key) / 5_462 == 1).unwrap();
-    let (slot, left) =
-        (slot(&key), async || both.try_acquire_with_status(&key, 1).await.1.unwrap().remaining());
-    assert_eq!(left().await, 4);
+    let slot = slot(&key);
+    let left = async |when| {
+        let (verdict, status) = both.try_acquire_with_status(&key, 1).await;
+        status.unwrap_or_else(|| panic!("{when}: {verdict:?}")).remaining()
+    };
+    assert_eq!(left("at first").await, 4);
     servers[2].run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", ids[1]));
     servers[1].run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", ids[2]));
     let moving =
         servers[1].query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 9")).join(" ");
     servers[1].run(&format!("MIGRATE 127.0.0.1 {}  0 5000 KEYS {moving}", servers[2].port));
-    assert_eq!(left().await, 3);
+    assert_eq!(left("during the move").await, 3);
     for index in [2, 1, 0] {
         servers[index].run(&format!("CLUSTER SETSLOT {slot} NODE {}", ids[2]));
     }
-    assert_eq!(left().await, 2);
+    assert_eq!(left("after the move").await, 2);
 
     let size = |server: &Server| server.query::<u64>("DBSIZE");
     eventually("a replica", async || size(&servers[3]) == size(&servers[0])).await;
     servers[0].kill();
-    assert_eq!(left().await, 1);
+    assert_eq!(left("with another primary dead").await, 1);
     servers[3].run("CLUSTER FAILOVER TAKEOVER");
     for key in &keys {
         eventually("a new primary", async || both.status(key).await.is_ok()).await;
@@ -119,7 +122,8 @@ async fn sentinel_leads_to_the_new_primary() {
     let is_linked = async || replica.query::<String>("INFO replication").contains("link_status:up");
     eventually("replication", is_linked).await;
     let config = format!(
-        "sentinel monitor Main 127.0.0.1 {} 1\nsentinel down-after-milliseconds Main 2000",
+        "sentinel monitor Main 127.0.0.1 {} 1\nsentinel down-after-milliseconds Main 1000\n\
+         sentinel failover-timeout Main 2000",
         primary.port
     );
     let (mut gone, sentinel) = (Server::start(), Server::with(free_port(), &config));

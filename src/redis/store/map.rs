@@ -93,6 +93,25 @@ impl Map {
         self.follows.get_or_init(|| ());
     }
 
+    /// Sends a slot's calls to its new owner until the next look-up. Otherwise they would still
+    /// depend on the server that has redirected them.
+    pub(super) fn reassign(&self, slot: u16, owner: &Arc<Node>) {
+        self.table.send_if_modified(|table| {
+            let Some(Ok(table)) = table else { return false };
+            let row = table.partition_point(|(slots, _)| *slots.end() < slot);
+            let Some((slots, old)) = table.get(row).cloned() else { return false };
+            if !slots.contains(&slot) || Arc::ptr_eq(&old, owner) {
+                return false;
+            }
+            let (first, last) = slots.into_inner();
+            let before = (first < slot).then(|| (first..=slot - 1, old.clone()));
+            let after = (slot < last).then(|| (slot + 1..=last, old));
+            let rows = [before, Some((slot..=slot, owner.clone())), after];
+            table.splice(row..=row, rows.into_iter().flatten());
+            true
+        });
+    }
+
     /// The server that `source` calls `host:port`, unless it does not know where that is.
     pub(super) fn node(&self, host: &str, port: u16, source: &Node) -> Option<Arc<Node>> {
         let host = source.endpoint().resolve(host).filter(|_| port != 0)?;

@@ -67,12 +67,13 @@ impl Router {
             let mut pause = false;
             match (error.code(), redirection(&error)) {
                 (code, Some((host, port))) => {
+                    let target = self.map.node(host, port, &node);
                     if code == "MOVED" {
                         self.map.follow_announcements();
+                        target.iter().for_each(|owner| self.map.reassign(slot, owner));
                         self.keep_looking(false);
                         self.map.stale.notify_one();
                     }
-                    let target = self.map.node(host, port, &node);
                     asking = code == "ASK" && target.is_some();
                     // Two servers can point at each other for a moment while a slot changes hands.
                     redirections += 1;
