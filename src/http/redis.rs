@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::decision::{Fault, Outcome};
 use super::digest::digest;
@@ -17,7 +17,8 @@ use super::source::{
     Statuses, Step, is_within,
 };
 use super::turnstile::Turnstiles;
-use crate::redis::{Error, Grant, RedisLimiter, time_to_earn};
+use crate::Status;
+use crate::redis::{CENTURY, Error, Grant, RECHECK, RedisLimiter, time_to_earn};
 
 struct Remote<K: ToOwned + ?Sized> {
     limiter: RedisLimiter,
@@ -125,12 +126,12 @@ async fn acquire_each(
             Some(denied) => {
                 let index = denied.limit_index();
                 pace = statuses.get(index).map(|status| time_to_earn(status.quota(), costs[index]));
-                let due = sleep(denied.retry_after().unwrap_or_default());
+                let due = Instant::now() + denied.retry_after().unwrap_or_default().min(CENTURY);
                 if waiter.is_none() {
                     // If the time runs out in line, one more call gives the answer and the statuses.
                     waiter = timeout(time_left, turnstiles.enter(&key)).await.ok();
                 }
-                due.await;
+                sleep_until_affordable(&limiter, &key, &costs, due).await;
             }
             // With no statuses, neither Redis nor a local share has decided.
             None => match pace.take().filter(|_| statuses.is_empty() && denied.is_none()) {
@@ -145,6 +146,19 @@ async fn acquire_each(
     let verdict = verdict.map(|grants| Granted::receipt(limiter, key, Each::Own(grants.into())));
     let statuses = (!statuses.is_empty()).then(|| Each::Own(statuses.into()));
     Answer { verdict: verdict.map_err(rejection), statuses, delay, degraded }
+}
+
+/// Sleeps until `due`, or until Redis has the permits, since a refund, a new quota or the end of an
+/// outage wakes nobody. It only reads, so an outage cannot decide for a request that is not due.
+async fn sleep_until_affordable(limiter: &RedisLimiter, key: &str, costs: &[u64], due: Instant) {
+    let covers = |(status, &cost): (&Status, &u64)| status.remaining() >= cost;
+    while Instant::now() + RECHECK < due {
+        sleep(RECHECK).await;
+        if limiter.status_each(key).await.is_ok_and(|all| all.iter().zip(costs).all(covers)) {
+            return;
+        }
+    }
+    sleep_until(due).await;
 }
 
 fn rejection(error: Error) -> Rejection {

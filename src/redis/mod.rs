@@ -31,7 +31,7 @@ pub use outage::Outage;
 pub use outcome::{Error, Grant, Unavailable};
 pub use store::{Store, StoreBuilder};
 #[cfg(feature = "tower")]
-pub(crate) use wait::time_to_earn;
+pub(crate) use wait::{CENTURY, RECHECK, time_to_earn};
 
 /// No lock here guards an invariant that a panic could leave half made.
 fn unpoisoned<T>(locked: std::sync::LockResult<T>) -> T {

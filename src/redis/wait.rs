@@ -26,11 +26,11 @@ const HANDOVER: Duration = Duration::from_millis(20);
 const FRONT_SPAN: Duration = Duration::from_millis(5);
 const MOST_IN_FRONT: u32 = 64;
 /// The longest sleep without asking again, since a refund or a new quota wakes nobody.
-const RECHECK: Duration = Duration::from_secs(1);
+pub(crate) const RECHECK: Duration = Duration::from_secs(1);
 /// How often a waiter that is not yet due looks whether Redis is back.
 const OUTAGE_POLL: Duration = Duration::from_millis(20);
 /// Stands for no timeout.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub(crate) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 type WaitQueues = Mutex<HashMap<Arc<[u8]>, Weak<Line>>>;
 

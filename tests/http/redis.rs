@@ -7,6 +7,7 @@ use http::request::Parts;
 use tidegate::Quota;
 use tidegate::http::{ClientIp, Key, RateLimitLayer};
 use tidegate::redis::{Limit, Outage, RedisBuilder, RedisLimiter, Store};
+use tokio::time::timeout;
 
 use crate::costs::priced;
 use crate::support::*;
@@ -16,7 +17,7 @@ use crate::support::*;
 mod server;
 
 struct Server {
-    _process: server::Server,
+    process: server::Server,
     store: Store,
 }
 
@@ -24,7 +25,7 @@ impl Server {
     fn start() -> Self {
         let process = server::Server::start();
         let store = Store::builder(&process.url()).deadline(Duration::from_secs(10));
-        Self { _process: process, store: store.build().unwrap() }
+        Self { process, store: store.build().unwrap() }
     }
 
     fn bucket(&self, name: &str, quota: &str) -> RedisBuilder {
@@ -112,6 +113,31 @@ async fn an_outage_decides_only_for_the_delayed_requests_that_fall_due() {
         assert_eq!(request.await.unwrap(), 200);
     }
     assert!(start.elapsed() >= Duration::from_millis(1_200), "the line left at once");
+}
+
+#[tokio::test]
+async fn a_delayed_request_with_several_costs_notices_a_reset_and_the_end_of_an_outage() {
+    let delayed = async |is_outage| {
+        let mut server = Server::start();
+        let tokens = Limit::token_bucket(Quota::per_day(1_000));
+        let limiter = server.bucket("api", "1/hour").and(tokens);
+        let limiter = limiter.on_outage(Outage::Local { nodes: 1 }).build().unwrap();
+        let layer = priced(RateLimitLayer::new(limiter.clone()));
+        let app = routes().layer(layer.delay(Duration::from_secs(7_200)));
+        if is_outage {
+            server.process.kill();
+        }
+        assert_eq!(call(&app, "/?1", &[]).await.status(), 200);
+        let mut waiting = Box::pin(call(&app, "/?1", &[]));
+        assert!(timeout(Duration::from_millis(200), &mut waiting).await.is_err());
+        match is_outage {
+            true => server.process.revive(),
+            false => limiter.reset("").await.unwrap(),
+        }
+        let response = timeout(Duration::from_secs(30), waiting).await;
+        assert_eq!(response.expect("it slept on").status(), 200);
+    };
+    tokio::join!(delayed(false), delayed(true));
 }
 
 #[tokio::test]
