@@ -176,7 +176,7 @@ async fn a_line_in_an_outage_keeps_the_pace_of_the_limit_that_formed_it() {
 
 #[tokio::test]
 async fn a_wait_for_the_local_share_ends_with_the_outage() {
-    for limit in crate::scripts::ALL {
+    let wait = async |limit: fn(Quota) -> Limit| {
         let mut server = Server::start();
         let api = limiter(&server, 5_000, limit(Quota::per_day(8)), Outage::Local { nodes: 8 });
         server.kill();
@@ -188,7 +188,8 @@ async fn a_wait_for_the_local_share_ends_with_the_outage() {
         server.revive();
         eventually("an answer from Redis", async || waiter.is_finished()).await;
         assert!(!waiter.await.unwrap().unwrap().is_degraded(), "{api:?}");
-    }
+    };
+    join_all(crate::scripts::ALL.map(wait)).await;
 }
 
 #[tokio::test]

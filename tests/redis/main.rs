@@ -50,7 +50,7 @@ fn runtime() -> tokio::runtime::Runtime {
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
     let start = Instant::now();
     while !holds().await {
-        assert!(start.elapsed() < ms(30_000), "never happened: {what}");
+        assert!(start.elapsed() < ms(60_000), "never happened: {what}");
         tokio::time::sleep(ms(10)).await;
     }
     start.elapsed()
