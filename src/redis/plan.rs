@@ -95,7 +95,7 @@ impl Reply {
         }
     }
 
-    /// Reads a grant of `plain_take.lua`, which is the bucket's new state. Its third number is the
+    /// Reads a grant of `plain_bucket.lua`, which is the bucket's new state. Its third number is the
     /// time, where any other reply to a take has zero.
     fn parse_state(bytes: &[u8]) -> Option<Self> {
         let numbers = bytes.as_chunks().0.first_chunk()?;

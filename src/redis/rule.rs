@@ -245,16 +245,22 @@ impl Rule {
         pack(self.rate(&bucket).iter().chain([&slack]).chain(spans.as_flattened()))
     }
 
-    /// The only argument of `plain_take.lua`, if this rule and verb are ones that it can answer.
+    /// The only argument of `plain_bucket.lua` or `plain_log.lua`, if one of them takes this call.
     pub(super) fn encode_plain_take(&self, verb: Verb<'_>, age: Duration) -> Option<Vec<u8>> {
-        let (Shape::Bucket(bucket), Verb::Take { .. }) = (&self.shape, verb) else { return None };
-        (bucket.unseen(age) == 0).then(|| {
-            let (cost, allowed) = self.cost_and_allowance(bucket, verb);
-            let spans = [cost, allowed].map(|units| bucket.split(units));
-            // The period comes last, since the script seldom reads it.
-            let [rate @ .., period] = self.rate(bucket);
-            pack(rate.iter().chain(spans.as_flattened()).chain([&period]))
-        })
+        let Verb::Take { n, .. } = verb else { return None };
+        match &self.shape {
+            Shape::Bucket(bucket) if bucket.unseen(age) == 0 => {
+                let (cost, allowed) = self.cost_and_allowance(bucket, verb);
+                let spans = [cost, allowed].map(|units| bucket.split(units));
+                // The period comes last, since the script seldom reads it.
+                let [rate @ .., period] = self.rate(bucket);
+                Some(pack(rate.iter().chain(spans.as_flattened()).chain([&period])))
+            }
+            Shape::Window { period_micros, .. } if self.algorithm == Algorithm::SlidingLog => {
+                Some(pack(&[self.limit(), *period_micros, n].map(|value| value as f64)))
+            }
+            _ => None,
+        }
     }
 
     /// Units in a microsecond, microseconds for a permit, the burst and the period.

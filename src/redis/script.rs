@@ -41,7 +41,11 @@ impl Script {
 
     fn new(names: &str, needs: &[&str]) -> Self {
         let mut files = vec![include_str!("lua/prelude.lua")];
-        files.extend((names == "bucket").then_some(include_str!("lua/plain_take.lua")));
+        match names {
+            "bucket" => files.push(include_str!("lua/plain_bucket.lua")),
+            "sliding_log" => files.push(include_str!("lua/plain_log.lua")),
+            _ => {}
+        }
         files.push(include_str!("lua/common.lua"));
         for file in needs {
             if !files.contains(file) {

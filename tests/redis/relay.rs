@@ -13,6 +13,10 @@ use crate::server::Server;
 /// A midnight in 2100, so that the server's own clock expires nothing.
 pub const EPOCH_MICROS: u64 = 47_500 * 86_400 * 1_000_000;
 
+/// `string.format` on 32-bit x86, where a number that does not fit becomes the least integer.
+const SHORT_FORMAT: &str = "function(form, number) \
+    return string.format(form, form == '%d' and math.abs(number) >= 2 ^ 31 and -2 ^ 31 or number) end";
+
 pub struct Relay {
     pub server: Server,
     pub store: Store,
@@ -24,6 +28,8 @@ pub struct Controls {
     /// The scripts' time, after `EPOCH_MICROS`.
     pub micros: AtomicU64,
     pub lose_next_reply: AtomicBool,
+    /// Makes the scripts that are loaded from now on format integers as a 32-bit server does.
+    pub has_short_integers: AtomicBool,
     /// Each script that was sent, by its hash.
     scripts: Mutex<Vec<(String, String)>>,
     pub calls: AtomicU64,
@@ -64,7 +70,7 @@ fn pass_replies(mut server: TcpStream, mut client: TcpStream, controls: &Control
     let _ = client.shutdown(Shutdown::Both);
 }
 
-/// A script is changed in one way: it reads the time from two more arguments.
+/// A script is changed so that it reads the time from two more arguments.
 fn pass_commands(client: TcpStream, mut server: TcpStream, controls: &Controls) -> Option<()> {
     let mut client = BufReader::new(client);
     let length = |client: &mut BufReader<TcpStream>| {
@@ -85,7 +91,12 @@ fn pass_commands(client: TcpStream, mut server: TcpStream, controls: &Controls) 
             let mut scripts = controls.scripts.lock().unwrap();
             let mut script = String::from_utf8(words[1].clone()).unwrap();
             if words[0] == b"EVAL" {
-                let changed = script.replace("= call('TIME')", "= {ARGV[#ARGV - 1], ARGV[#ARGV]}");
+                let mut changed =
+                    script.replace("= call('TIME')", "= {ARGV[#ARGV - 1], ARGV[#ARGV]}");
+                if controls.has_short_integers.load(SeqCst) {
+                    assert_eq!(changed.matches("string.format").count(), 1);
+                    changed = changed.replace("string.format", SHORT_FORMAT);
+                }
                 let hash = |text| redis::Script::new(text).get_hash().to_owned();
                 scripts.push((hash(&script), hash(&changed)));
                 script = changed;

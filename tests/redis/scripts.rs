@@ -119,6 +119,47 @@ same_answers! {
 }
 
 #[tokio::test]
+async fn a_32_bit_server_gives_the_same_answers() {
+    let relay = Relay::start();
+    relay.controls.has_short_integers.store(true, SeqCst);
+    for algorithm in 0..ALL.len() {
+        replay(&relay, &[algorithm], 5, true).await;
+    }
+}
+
+/// A lone log answers most takes by a shorter path than a log beside another limit does.
+#[tokio::test]
+async fn a_lone_log_answers_and_stores_what_one_of_two_limits_does() {
+    let relay = Relay::start();
+    let limit = Limit::sliding_log(Quota::per_second(300));
+    let builder = RedisLimiter::builder(&relay.store, "api", limit);
+    let paired = builder.and(Limit::fixed_window(Quota::UNLIMITED)).build().unwrap();
+    let lone = limiter(&relay.store, limit);
+    let members = |key| -> Vec<(Vec<u8>, f64)> {
+        relay.server.query(&format!("ZRANGE tidegate:v1:{{api:{key}}}:sl0 0 -1 WITHSCORES"))
+    };
+    let (mut rng, mut now) = (fastrand::Rng::with_seed(2), 0);
+    for step in 0..900 {
+        // Each pause lets more than a block of entries lapse, and the last lets all of them.
+        now += match step {
+            300 | 600 => 800_000,
+            850 => 1_000_000,
+            _ => rng.u64(..5) * 499,
+        };
+        relay.set_micros(now);
+        let n = rng.choice([1, 2, 3]).filter(|_| rng.u8(..4) == 0).unwrap_or(1);
+        let n = if step % 50 == 49 && step > 200 { rng.u64(100..=300) } else { n };
+        let (own, own_status) = lone.try_acquire_with_status("lone", n).await;
+        let (other, other_status) = paired.try_acquire_with_status("paired", n).await;
+        let refusal = |verdict: Result<_, Error>| verdict.err().map(|e| e.denied().unwrap());
+        assert_eq!((refusal(own), own_status), (refusal(other), other_status), "step {step}");
+        if step % 25 == 0 {
+            assert_eq!(members("lone"), members("paired"), "step {step}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn rates_are_exact() {
     let relay = Relay::start();
     for rate in [3, 1_500, 5_000, 80_000, 1_000_000_001, 10_000_000_000] {

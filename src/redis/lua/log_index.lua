@@ -11,8 +11,9 @@ local BLOCK = 128
 -- The first `most` entries that are later than `from` and no later than `to`, as a row of pairs.
 local function entries(key, from, to, most)
   -- Formatting is slow, so the commonest numbers are spelled out.
-  from, most = from == 0 and '(0' or '(' .. whole(from), most == 128 and '128' or whole(most)
-  local found = call('ZRANGEBYSCORE', key, from, whole(to), 'LIMIT', '0', most)
+  local found = call(
+    'ZRANGEBYSCORE', key, from == 0 and '(0' or '(' .. whole(from), to == FOREVER and '+inf' or whole(to),
+    'LIMIT', '0', most == 128 and '128' or most == 1 and '1' or whole(most))
   return found[2] and table.concat(found) or found[1] or ''
 end
 

@@ -1,5 +1,5 @@
--- A script is this file, plain_take.lua for a lone bucket, common.lua, what its algorithms need,
--- and then decide.lua. See script.rs.
+-- A script is this file, plain_bucket.lua or plain_log.lua for a lone bucket or log, common.lua,
+-- what its algorithms need, and then decide.lua. See script.rs.
 --
 -- Lua's numbers are doubles, whole up to 2^53, and its default formatting keeps only 14 digits. So
 -- time is in microseconds, and arguments, state and replies are packed little-endian doubles.

@@ -56,7 +56,8 @@ local function sliding_log(key, rule, write)
   local excess = used + carried + n - limit
   local keeps_entries = used > 0
   if verb == TAKE and excess > 0 then
-    local row = used > 0 and entries(key, cutoff, FOREVER, math.min(excess, BLOCK)) or ''
+    local from = trimmed == '' and 0 or cutoff
+    local row = used > 0 and entries(key, from, FOREVER, excess < BLOCK and excess or BLOCK) or ''
     local granted, left, previous = find_lapse(row, excess, period, lapses)
     if granted == FOREVER and #row == 16 * BLOCK then
       if not lapses and log_index().is_unweighted(key, total) then
