@@ -62,8 +62,17 @@ impl Pack for Quota {
 }
 
 /// A quota in three words, where it would otherwise take five.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct PackedQuota(pub(crate) [u64; 3]);
+
+/// Word by word. Comparing the arrays would store the words and stall on loading them again in pairs.
+impl PartialEq for PackedQuota {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let ([a, b, c], [x, y, z]) = (self.0, other.0);
+        (a ^ x) | (b ^ y) | (c ^ z) == 0
+    }
+}
 
 impl PackedQuota {
     #[inline]

@@ -1,7 +1,7 @@
 //! Many keys' decisions at once, so that their cache misses overlap and they share a reading of the clock.
 
 use super::decide::Store;
-use crate::base::{Clock, Denied, Instant, Permit, Receipt, Request};
+use crate::base::{Clock, Denied, Instant, Permit, Request};
 use crate::keyed::plans::Target;
 use crate::keyed::table::KeyHash;
 use crate::limiter::Algorithm;
@@ -34,22 +34,24 @@ impl<T: Algorithm> Store<T> {
             found[at] = slots.find_in(self.table.second_group(hash), hash.fingerprint());
         }
         let now = Instant(self.plans.clock.now_nanos());
-        verdicts.extend(requests.iter().zip(&found).map(|(&(hash, n), found)| {
+        for (&(hash, n), found) in requests.iter().zip(&found) {
             if let Some(found) = *found
                 && !self.may_be_paused(hash)
                 && let Some(decision) =
                     self.plans.decide_quickly(found, Target::Plan(0), &now, Request::take(n))
                 && let Ok(receipt) = decision.receipt()
             {
-                return Ok(receipt.into());
+                verdicts.push(Ok(receipt.into()));
+            } else {
+                // An old time can only refuse more than a fresh one, so only a refusal is asked again.
+                self.take_alone(hash, n, verdicts);
             }
-            // An old time can only refuse more than a fresh one, so only a refusal is asked again.
-            self.take_alone(hash, n).map(Permit::from)
-        }));
+        }
     }
 
+    /// It appends its own verdict. Returning it would send the quick path's through memory too.
     #[inline(never)]
-    fn take_alone(&self, hash: KeyHash, n: u64) -> Result<Receipt, Denied> {
-        self.decide(hash, Target::Plan(0), Request::take(n)).receipt()
+    fn take_alone(&self, hash: KeyHash, n: u64, verdicts: &mut Vec<Result<Permit, Denied>>) {
+        verdicts.push(self.decide(hash, Target::Plan(0), Request::take(n)).verdict);
     }
 }
