@@ -53,8 +53,8 @@ where
             if self.settings.dialect == Dialect::None {
                 match source.take_one(fields) {
                     Some(Ok(held)) => {
-                        let charge = self.charge(held, None);
-                        return ResponseFuture::calling(self.inner.call(request), Some(charge));
+                        let future = self.inner.call(request);
+                        return ResponseFuture::calling(future, Some(self.charge(held, None)));
                     }
                     Some(Err(denied)) => return self.refuse_bare(request, denied, None),
                     None => {}
@@ -62,8 +62,9 @@ where
             } else {
                 match source.take_one_with_status(fields) {
                     Some((Ok(held), status)) => {
+                        let future = self.inner.call(request);
                         let charge = self.charge(held, Some(Each::Same(status)));
-                        return ResponseFuture::calling(self.inner.call(request), Some(charge));
+                        return ResponseFuture::calling(future, Some(charge));
                     }
                     Some((Err(denied), status)) => {
                         return self.refuse_bare(request, denied, Some(Each::Same(status)));
