@@ -133,6 +133,7 @@ const GRANTING_ONLY: &[Entry] = &[
             ratelock::ShardedRateLimiter::<_, 256>::new(at.burst.into(), at.per_second.into());
         load(move |call| limiter.allow_by_hash(call >> 32))
     }),
+    ("floor: the loop alone", |_| load(|_| Ok::<_, ()>(0_u64))),
     ("floor: one clock read", |_| {
         let clock = DefaultClock::new();
         load(move |_| Ok::<_, ()>(clock.now_nanos()))
