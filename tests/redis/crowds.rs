@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::{join, join_all};
 use tidegate::Quota;
-use tidegate::redis::{Limit, Outage, RedisLimiter, Store};
+use tidegate::redis::{Limit, Outage, RedisLimiter, Store, StoreBuilder};
 use tokio::time::sleep;
 
 use crate::recovery::{cluster_port, form};
@@ -47,20 +47,21 @@ async fn a_crowd_that_comes_before_the_connection_is_not_an_outage() {
 #[tokio::test]
 async fn a_crowd_that_comes_before_the_primary_is_known_is_not_an_outage() {
     let members = [(); 2].map(|()| Server::with(cluster_port(), "cluster-enabled yes"));
-    form(&members, members[1].port).await;
     let primary = Server::start();
     let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port);
     let sentinel = Server::with(free_port(), &monitor);
-    for (name, store) in [
-        ("redirected", Store::builder(&members[0].url())),
-        ("listed", Store::builder(&members[0].url()).cluster_nodes([members[1].url()])),
-        ("sentinel", Store::builder("main").sentinels([sentinel.url()])),
-    ] {
+    let crowd = async |name, store: StoreBuilder| {
         println!("{name}");
-        let builder =
-            RedisLimiter::builder(&store.deadline(ms(300)).build().unwrap(), name, HOURLY);
-        a_crowd_is_not_an_outage(30_000, builder.on_outage(Outage::Admit).build().unwrap()).await;
-    }
+        let store = store.deadline(ms(300)).build().unwrap();
+        let admitting = RedisLimiter::builder(&store, name, HOURLY).on_outage(Outage::Admit);
+        a_crowd_is_not_an_outage(30_000, admitting.build().unwrap()).await;
+    };
+    // This comes first, since a Cluster's servers take no calls in their first two seconds.
+    crowd("sentinel", Store::builder("main").sentinels([sentinel.url()])).await;
+    form(&members, members[1].port).await;
+    let seed = Store::builder(&members[0].url());
+    crowd("redirected", seed.clone()).await;
+    crowd("listed", seed.cluster_nodes([members[1].url()])).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
