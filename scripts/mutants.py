@@ -1,9 +1,11 @@
 """Builds and runs the loom models against a copy of the source that has a switch for every mutant.
 
 A mutant is a bug from loom-tests/bugs.txt, a weakened memory ordering or a removed fence. The copy, its binary and
-the models' timings stay in target/mutants, so one build serves both scripts until the source changes.
+the models' timings stay in target/mutants, so one build serves both scripts until the source changes. The model that
+last caught each mutant is noted there too, and is tried first.
 """
 
+import argparse
 import hashlib
 import json
 import os
@@ -18,9 +20,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / "target/mutants"
-POOL = ThreadPoolExecutor(os.cpu_count())
 SWITCHES = 1 << 16
-SURVEY_SECONDS = 3
+SURVEY_SECONDS = 1
 
 WEAKER = {"Acquire": ["Relaxed"], "Release": ["Relaxed"], "AcqRel": ["Acquire", "Release"], "SeqCst": ["AcqRel"]}
 SITE = re.compile(r"//.*|(?P<fence>\bfence\([\w:]+\))|\buse [^;]*;|(?P<order>(?:\b\w+::)*\b(?:%s)\b)(?=\s*[,)])" % "|".join(WEAKER))
@@ -55,7 +56,7 @@ mod planted {
 
 # `test` names the models that must catch a bug, and is None for a weakening. An edit is (file, start, end, new text).
 Mutant = namedtuple("Mutant", "name test edits switch", defaults=[None])
-Run = namedtuple("Run", "failed seconds output")
+Run = namedtuple("Run", "failed has_finished seconds output")
 
 
 def read_bugs():
@@ -122,7 +123,7 @@ def plant(files):
     return list(mutants.values())
 
 
-def build():
+def build(jobs):
     """Gives the models' binary and the mutants in it."""
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.rs", "*.toml", "Cargo.lock"]
     names = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
@@ -136,7 +137,7 @@ def build():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             (copy / name).write_text(text)
     command = ["cargo", "test", "-p", "loom-tests", "--lib", "--no-run", "--message-format=json", "--target-dir", TARGET]
-    result = subprocess.run(command, cwd=copy, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run([*command, f"--jobs={jobs}"], cwd=copy, stdout=subprocess.PIPE, text=True)
     messages = [json.loads(line) for line in result.stdout.splitlines()]
     if result.returncode != 0:
         notes = (message["message"] for message in messages if "message" in message)
@@ -153,15 +154,18 @@ def run(binary, model, switch, seconds):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    return Run(process.returncode not in (0, -signal.SIGXCPU), usage.ru_utime + usage.ru_stime, output)
+    if "has overflowed its stack" in output:
+        sys.exit(f"{model} overflowed its stack, which would pass for a catch")
+    has_finished = process.returncode != -signal.SIGXCPU
+    return Run(has_finished and process.returncode != 0, has_finished, usage.ru_utime + usage.ru_stime, output)
 
 
-def survey(binary):
+def survey(binary, pool):
     """Runs the start of every model with no mutant. Gives the runs by model, the quickest first."""
     kept = TARGET / f"survey-{hashlib.sha256(Path(binary).read_bytes()).hexdigest()[:16]}.json"
     if not kept.exists():
         models = re.findall(r"^(\S+): test$", subprocess.check_output([binary, "--list"], text=True), re.M)
-        runs = POOL.map(lambda model: run(binary, model, None, SURVEY_SECONDS), models)
+        runs = pool.map(lambda model: run(binary, model, None, SURVEY_SECONDS), models)
         kept.write_text(json.dumps(dict(zip(models, runs))))
     runs = {model: Run(*fields) for model, fields in json.loads(kept.read_text()).items()}
     failed = [model for model in runs if runs[model].failed]
@@ -170,3 +174,49 @@ def survey(binary):
     if failed:
         sys.exit(f"{len(failed)} of {len(runs)} models fail")
     return dict(sorted(runs.items(), key=lambda item: item[1].seconds))
+
+
+def parser(usage):
+    """The arguments that both scripts take."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("texts", nargs="*", metavar="TEXT", help="only the mutants whose name contains one of these")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many cores to use (default: all)")
+    return parser
+
+
+def hunt(args, is_wanted, suspects, seconds):
+    """Gives each wanted mutant with the model that catches it, or None.
+
+    `suspects(mutant, reaching, models)` lists the models to try, given those that reach the mutant during a race.
+    `seconds(mutant)` is the CPU time to spend on them.
+    """
+    binary, mutants = build(args.jobs)
+    mutants = list(filter(is_wanted, mutants))
+    for text in args.texts:
+        if not any(text in mutant.name for mutant in mutants):
+            sys.exit(f"no mutant's name contains '{text}'")
+    mutants = [mutant for mutant in mutants if any(text in mutant.name for text in args.texts or [""])]
+    pool, kept = ThreadPoolExecutor(args.jobs), TARGET / "catchers.json"
+    runs, catchers = survey(binary, pool), json.loads(kept.read_text()) if kept.exists() else {}
+
+    def catcher(mutant):
+        reaching = [model for model in runs if f"reached {mutant.switch}." in runs[model].output]
+        models = sorted(suspects(mutant, reaching, runs), key=lambda model: model != catchers.get(mutant.name))
+        left = seconds(mutant)
+        # Every model gets a short turn first, so that one long search cannot use up the time.
+        for turn in (SURVEY_SECONDS, left):
+            for model in list(models):
+                result = run(binary, model, mutant.switch, max(1, round(min(turn, left))))
+                if result.failed:
+                    return model
+                if result.has_finished:
+                    models.remove(model)
+                left -= result.seconds
+                if left <= 0:
+                    return None
+
+    for mutant, model in zip(mutants, pool.map(catcher, mutants)):
+        if model:
+            catchers[mutant.name] = model
+            kept.write_text(json.dumps(catchers))
+        yield mutant, model
