@@ -258,7 +258,7 @@ fn leaky_bucket(at: Setting) -> Arc<dyn Load> {
 /// On its precise clock from quanta, as governor is. Its default is the slower one of the system.
 fn gardal(at: Setting) -> Arc<dyn Load> {
     let limit = gardal::Limit::per_second_and_burst(non_zero(at.per_second), non_zero(at.burst));
-    let limiter = gardal::TokenBucket::with_clock(limit, gardal::QuantaClock::default());
+    let limiter = gardal::TokenBucket::with_clock(limit, gardal::QuantaClock);
     limiter.saturating_consume(non_zero(at.burst));
     limiter.add_tokens(at.initial());
     load(move |_| limiter.try_consume_one())
