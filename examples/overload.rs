@@ -1,4 +1,4 @@
-//! Overloads a server on loopback for four seconds without a limit, and for eight with an adaptive one.
+//! Overloads a server on loopback without a limit, with a fixed one that suits it, and with an adaptive one.
 //!
 //! ```text
 //! cargo run --example overload --features axum
@@ -39,14 +39,20 @@ async fn main() -> Outcome<()> {
     );
     measure("none", server(), Duration::from_secs(1)).await?;
 
+    let fixed = layer(Arc::new(ConcurrencyLimiter::new(14)));
+    measure("fixed", server().layer(fixed), Duration::from_secs(1)).await?;
+
     let limiter = Arc::new(ConcurrencyLimiter::builder(100_000).adaptive().build()?);
-    let layer = ConcurrencyLayer::new(limiter.clone()).priority(|request| {
-        if request.uri == "/health" { Priority::High } else { Priority::Medium }
-    });
     // The limit takes about 2,000 calls to settle.
-    measure("adaptive", server().layer(layer), Duration::from_secs(5)).await?;
+    measure("adaptive", server().layer(layer(limiter.clone())), Duration::from_secs(5)).await?;
     println!("\nThe adaptive limit ended at {}.", limiter.limit());
     Ok(())
+}
+
+fn layer(limiter: Arc<ConcurrencyLimiter>) -> ConcurrencyLayer {
+    ConcurrencyLayer::new(limiter).priority(|request| {
+        if request.uri == "/health" { Priority::High } else { Priority::Medium }
+    })
 }
 
 /// Every call needs one of a few workers, as it might a connection to a database.
