@@ -62,11 +62,14 @@ fn healthy_traffic_is_served_soon_after_each_outage() {
 
 #[test]
 fn the_limit_does_not_stay_where_calls_just_avoid_their_timeout() {
-    for seed in 0..4 {
+    for seed in 0..12 {
         let ((limiter, clock), timeout_seconds) = (adaptive(), &Cell::new(0.6));
         let caller = Caller { limiter: &limiter, priority: Priority::High, timeout_seconds };
         let mut server = Server::new(caller, clock, Shape::TwoPeaked, seed);
-        server.run(at(0.6, 64, 0.08), 10.0);
+        // The later runs start in overload, with no latency from before it.
+        if seed < 8 {
+            server.run(at(0.6, 64, 0.08), 10.0);
+        }
         server.run(at(2.4, 16, 0.08), 30.0);
         let measured = server.run(at(2.4, 16, 0.08), 60.0);
         assert!(measured.work > 0.9 && measured.latency < 2.0, "{seed}: {measured:?}");
@@ -137,5 +140,93 @@ fn a_higher_limit_never_admits_less_of_a_priority() {
             guards.collect::<Vec<_>>().len()
         });
         assert!(filled.is_sorted(), "{priority:?}");
+    }
+}
+
+/// Settles for 30 s, and must then keep the server busy with a short queue.
+#[track_caller]
+fn assert_holds(server: &mut Server<impl Admit>, conditions: Conditions) {
+    server.run(conditions, 30.0);
+    let measured = server.run(conditions, 60.0);
+    assert!(measured.work > 0.9 && measured.latency < 2.0, "{conditions:?}: {measured:?}");
+}
+
+#[test]
+fn thirty_times_capacity_is_held_and_leaves_no_trace() {
+    for shape in SHAPES {
+        let (limiter, clock) = adaptive();
+        let mut server = Server::new(&limiter, clock, shape, 4);
+        assert_holds(&mut server, at(30.0, 16, 0.1));
+        server.run(at(0.6, 16, 0.1), 30.0);
+        let served = server.run(at(0.6, 16, 0.1), 60.0).served;
+        assert!(served >= 0.995, "{shape:?}: {served}");
+    }
+}
+
+/// Throughput and latency stay just as they were, so only an experiment can show the new queue.
+#[test]
+fn the_limit_follows_calls_that_become_faster_at_the_same_capacity() {
+    for shape in SHAPES {
+        let (limiter, clock) = adaptive();
+        let mut server = Server::new(&limiter, clock, shape, 5);
+        server.run(at(3.0, 120, 0.15), 30.0);
+        server.run(at(3.0, 40, 0.05), 30.0);
+        assert_holds(&mut server, at(3.0, 40, 0.05));
+    }
+}
+
+#[test]
+fn a_queue_that_grows_very_slowly_does_not_drag_the_limit_up() {
+    let (limiter, clock) = adaptive();
+    let mut server = Server::new(&limiter, clock, Shape::Exponential, 6);
+    server.run(at(0.6, 100, 0.1), 10.0);
+    assert_holds(&mut server, at(1.02, 100, 0.1));
+}
+
+#[test]
+fn a_server_that_keeps_pausing_does_most_of_the_work_of_a_fixed_limit() {
+    for (pause_seconds, between_seconds) in [(0.03, 0.06), (0.1, 0.4), (0.5, 1.5)] {
+        let work = |(limiter, clock): (ConcurrencyLimiter, ManualClock)| {
+            let (running, mut random) = (at(3.0, 8, 0.02), fastrand::Rng::with_seed(7));
+            let (mut server, mut work) = (Server::new(&limiter, clock, Shape::Even, 7), 0.0);
+            for _ in 0..(60.0 / (pause_seconds + between_seconds)) as u32 {
+                let seconds = 2.0 * between_seconds * random.f64();
+                work += seconds * server.run(running, seconds).work;
+                server
+                    .run(Conditions { workers: 0, ..running }, 2.0 * pause_seconds * random.f64());
+            }
+            work
+        };
+        let share = work(adaptive()) / work((ConcurrencyLimiter::new(12), ManualClock::new()));
+        assert!(share > 0.9, "{pause_seconds}: {share}");
+    }
+}
+
+/// A server with no queue, which fails a call at once if it has 50 others.
+struct FailsFast<'a>(&'a ConcurrencyLimiter);
+
+impl<'a> Admit for FailsFast<'a> {
+    type Guard = Guard<&'a ConcurrencyLimiter>;
+
+    fn enter(&mut self) -> Option<Self::Guard> {
+        let guard = self.0.try_enter(1).ok()?;
+        if self.0.in_flight() > 50 {
+            guard.overloaded();
+            return None;
+        }
+        Some(guard)
+    }
+
+    fn leave(&mut self, _: Self::Guard, _: f64) {}
+}
+
+#[test]
+fn a_server_that_fails_fast_is_kept_busy() {
+    for shape in SHAPES {
+        let (limiter, clock) = adaptive();
+        let mut server = Server::new(FailsFast(&limiter), clock, shape, 8);
+        server.run(at(3.0, 50, 0.1), 30.0);
+        let work = server.run(at(3.0, 50, 0.1), 60.0).work;
+        assert!(work > 0.9, "{shape:?}: {work}");
     }
 }

@@ -1,29 +1,26 @@
 //! Gathers samples into measurements, and passes from one phase to the next.
 
-use super::calm::{FIRST_LIMIT, admit_bursts, keep_headroom};
-use super::search::{Found, Search};
-use super::track::{CENTRE_OVER_KNEE, Track, span};
+use super::calm::{Calm, FIRST_LIMIT, Usual};
+use super::track::Track;
 use super::undo::{Cut, Failures};
 use super::window::{Point, Sample, Window};
 
 /// Outside tracking, a measurement takes at least this many round trips, and the phase's number of calls.
 const ROUND_TRIPS: f64 = 3.0;
 const CALM_CALLS: f64 = 112.0;
-const SEARCH_CALLS: f64 = 88.0;
+const START_CALLS: f64 = 88.0;
 /// A measurement can be long, so a check over this many calls and two round trips looks for sudden changes.
 const CHECK_CALLS: f64 = 80.0;
-/// Experiments end after this many round trips without a refusal.
+/// Experiments end after this many calls and round trips without a refusal.
+const QUIET_CALLS: f64 = 200.0;
 const QUIET_ROUND_TRIPS: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 enum Phase {
     #[default]
     Calm,
-    /// Measures a search's first point. The latency is that from before the trouble, if it is known.
-    Start {
-        usual_latency: Option<f64>,
-    },
-    Search(Search),
+    /// Measures the first point of an overload.
+    Start,
     Track(Track),
 }
 
@@ -38,8 +35,7 @@ pub(crate) struct Controller {
     has_settled: bool,
     measurement: Window,
     check: Window,
-    /// The lowest latency since the last measurement with refusals.
-    usual_latency: Option<f64>,
+    calm: Calm,
     failures: Failures,
     cut: Option<Cut>,
 }
@@ -66,8 +62,7 @@ impl Controller {
         }
         self.check.add(sample);
         let limit = sample.limit.max(1) as f64;
-        let Some(next) = self.check(limit).or_else(|| self.measure(limit, sample.ceiling as f64))
-        else {
+        let Some(next) = self.check(limit).or_else(|| self.measure(limit)) else {
             return sample.limit;
         };
         let next = (next.round() as u64).max(1).min(sample.ceiling);
@@ -118,112 +113,75 @@ impl Controller {
             return None;
         }
         let recent = std::mem::take(&mut self.check);
-        if let Some(lower) = self.cut_for_failures(limit, recent) {
+        if let Some(lower) = cut_for_failures(limit, recent) {
             self.failures.note_cut(limit as u64);
+            self.phase = Phase::Track(Track::below(lower, recent.throughput(), self.calm.usual));
             return Some(lower);
         }
         if !self.measurement.has_refused {
             // After a rise, a mild overload takes some time to fill the queue and be refused again.
-            if !matches!(self.phase, Phase::Calm)
-                && self.measurement.round_trips < QUIET_ROUND_TRIPS
-            {
+            let Window { calls, round_trips, .. } = self.measurement;
+            let is_quiet = calls >= QUIET_CALLS && round_trips >= QUIET_ROUND_TRIPS;
+            if !is_quiet && !matches!(self.phase, Phase::Calm) {
                 return None;
             }
             if recent.work > 0.0 {
                 self.failures = Failures::None;
             }
-            let usual_latency = recent.latency().min(self.usual_latency.unwrap_or(f64::INFINITY));
-            (self.phase, self.usual_latency) = (Phase::Calm, Some(usual_latency));
-            return Some(keep_headroom(limit, recent, usual_latency));
+            self.phase = Phase::Calm;
+            return Some(self.calm.keep_headroom(limit, recent));
         }
         if let Phase::Track(track) = self.phase
-            && let Some(latency) = track.latency_before_jump(recent)
+            && track.has_latency_jumped(Point::new(limit, recent))
         {
-            self.phase = Phase::Start { usual_latency: Some(latency) };
+            self.phase = Phase::Start;
             return Some(limit);
         }
         None
     }
 
-    /// A lower limit, if a full server does no work at all, or more than one call in ten fails from overload.
-    fn cut_for_failures(&mut self, limit: f64, recent: Window) -> Option<f64> {
-        if recent.work == 0.0 && recent.has_refused {
-            return Some(self.track(Track::new(limit / 2.0, span(recent))));
-        }
-        if recent.overloads <= 0.1 * recent.calls {
-            return None;
-        }
-        // Calls time out at a pair's higher limit, so the queue is long at the lower one too. A small
-        // cut would only start another pair, and the limit would stay where calls just avoid failing.
-        if let Phase::Track(Track { lower: Some(lower), .. }) = self.phase
-            && recent.throughput() <= lower.throughput
-            && recent.has_refused
-        {
-            return Some(self.search(Search::step_from(lower, 0.0)));
-        }
-        // A server that fails fast never fills the limit, so the cut starts from what it did hold.
-        let held = recent.peak_in_flight.max(limit / 2.0).min(limit);
-        Some(self.track(Track::new(0.9 * held, span(recent))).min(limit - 1.0))
-    }
-
     /// Gives the next limit once the measurement is complete.
-    fn measure(&mut self, limit: f64, ceiling: f64) -> Option<f64> {
+    fn measure(&mut self, limit: f64) -> Option<f64> {
         let window = self.measurement;
         let (calls, round_trips) = match self.phase {
             Phase::Calm => (CALM_CALLS, ROUND_TRIPS),
-            Phase::Start { .. } | Phase::Search(_) => (SEARCH_CALLS, ROUND_TRIPS),
-            // Just after a rise, the short calls end first and overstate a small gain.
-            Phase::Track(track) => (track.calls(), 2.0 * ROUND_TRIPS),
+            Phase::Start => (START_CALLS, ROUND_TRIPS),
+            Phase::Track(track) => track.needs(),
         };
         if !window.has_refused || window.round_trips < round_trips || window.calls < calls {
             return None;
         }
         let here = Point::new(limit, window);
-        let usual_latency = self.usual_latency.replace(here.latency());
-        if let Some(higher) = admit_bursts(here) {
+        if let Some(higher) = self.calm.admit_bursts(here) {
             self.phase = Phase::Calm;
             return Some(higher);
         }
-        let span = span(window);
-        Some(match self.phase {
-            // The trouble began during this measurement, so the search starts from a fresh one.
+        let track = match self.phase {
+            // The trouble began during this measurement, so tracking starts from a fresh one.
             Phase::Calm => {
-                self.phase = Phase::Start { usual_latency };
-                limit
+                self.phase = Phase::Start;
+                return Some(limit);
             }
-            Phase::Start { usual_latency } => self.search(Search::start(here, usual_latency)),
-            // The ceiling or a large request has kept the limit from moving.
-            Phase::Search(Search { from, .. }) | Phase::Track(Track { lower: Some(from), .. })
-                if from.limit == limit =>
-            {
-                self.track(Track::new(CENTRE_OVER_KNEE * limit, span)).min(limit - 1.0)
-            }
-            Phase::Search(search) => match search.add(here) {
-                Found::NotYet(search) => self.search(search),
-                Found::Knee(knee) => self.track(Track::new(CENTRE_OVER_KNEE * knee + 1.0, span)),
-                Found::OneWorker => self.track(Track::new(CENTRE_OVER_KNEE, span)),
-            },
+            Phase::Start => Track::start(here, self.calm.usual),
+            Phase::Track(track) if track.is_in_doubt(here) => return None,
             Phase::Track(mut track) => {
-                if track.lower.is_some() {
-                    self.failures = Failures::None;
-                }
-                match track.add(here, span, ceiling) {
-                    Some(search) => self.search(search),
-                    None => self.track(track),
-                }
+                track.add(here);
+                self.failures = Failures::None;
+                track
             }
-        })
-    }
-
-    /// Enters the phase, and gives its next limit.
-    fn search(&mut self, search: Search) -> f64 {
-        self.phase = Phase::Search(search);
-        search.limit
-    }
-
-    /// The same for tracking.
-    fn track(&mut self, track: Track) -> f64 {
+        };
         self.phase = Phase::Track(track);
-        track.limit()
+        self.calm.usual = Some(Usual { mean: track.service, least: track.service.value });
+        Some(track.limit())
     }
+}
+
+/// A lower limit, if a full server does no work at all, or more than one call in ten fails from overload.
+fn cut_for_failures(limit: f64, recent: Window) -> Option<f64> {
+    if recent.work == 0.0 && recent.has_refused {
+        return Some(limit / 2.0);
+    }
+    // A server that fails fast never fills the limit, so the cut starts from what it did hold.
+    let held = recent.peak_in_flight.clamp(limit / 2.0, limit);
+    (recent.overloads > 0.1 * recent.calls).then(|| (0.9 * held).min(limit - 1.0).max(1.0))
 }

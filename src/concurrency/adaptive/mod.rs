@@ -1,27 +1,26 @@
 //! The adaptive limit, as a pure function of its samples.
 //!
-//! **Model.** Throughput grows in proportion to the limit until every worker is busy. Past that *knee*
-//! it is flat or falls, and more in flight only adds latency. The controller finds the knee by
-//! experiment: it measures at two limits, and computes the *gain*, which is 1 if throughput followed the
-//! limit and 0 if it stayed the same. Going from 100 to 200 and getting 41% more done is a gain of 0.5.
+//! **Model.** Throughput grows in proportion to what is in flight until every worker is busy. Past that
+//! *knee* it is flat or falls, and more in flight only adds latency. A server that does 2,000 calls a second
+//! at most, and takes 50 ms for a call that does not queue, has its knee at 100.
 //!
-//! Latency only suggests when to experiment and where. The gain alone decides, so there is no baseline
-//! to drift under a long overload, and calls that become slower for a harmless reason shed nothing for long.
+//! Both figures are measured afresh for as long as an overload lasts. So nothing drifts in a long one, and
+//! calls that become slower for a harmless reason shed nothing for long.
 //!
 //! ```text
-//!         crowded                                knee passed
-//!  Calm --------------> Start ----------> Search ---------------> Track
-//!                         ^                  ^                     | |
-//!                         |                  +-- the knee moved ---+ |
-//!                         +------------------- latency jumped -------+
+//!         crowded
+//!  Calm --------------> Start ----------> Track
+//!                         ^                 |
+//!                         +-----------------+
+//!                            latency jumped
 //! ```
 //!
 //! | file | job |
 //! |---|---|
 //! | `window` | adds samples up |
+//! | `estimate` | pools measurements, and tells a change from noise |
 //! | `calm` | keeps headroom while nothing is refused; every phase returns to it then |
-//! | `search` | finds the knee roughly, by doubling or halving the limit |
-//! | `track` | keeps the limit just past the knee |
+//! | `track` | finds the knee, and keeps the limit just past it |
 //! | `undo` | takes back a cut whose cause has gone |
 //! | `controller` | decides when a measurement is complete, and which phase comes next |
 //!
@@ -29,7 +28,7 @@
 
 mod calm;
 mod controller;
-mod search;
+mod estimate;
 mod track;
 mod undo;
 mod window;

@@ -1,5 +1,7 @@
 //! What the controller is told, and its sums over a stretch of calls.
 
+use super::estimate::Estimate;
+
 pub(crate) const CALLS_PER_SAMPLE: u64 = 16;
 
 /// What has happened since the last sample.
@@ -70,36 +72,41 @@ impl Window {
     pub(super) fn throughput(&self) -> f64 {
         self.work.max(1.0) / self.seconds.max(1e-9)
     }
-
-    /// The mean latency in seconds, by Little's law.
-    pub(super) fn latency(&self) -> f64 {
-        self.in_flight() / self.throughput()
-    }
 }
 
 /// What was measured at one limit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Point {
     pub(super) limit: f64,
+    /// The mean over time.
     pub(super) in_flight: f64,
-    pub(super) throughput: f64,
+    pub(super) calls: f64,
+    /// The mean weight of a call.
+    pub(super) weight: f64,
+    throughput: f64,
 }
 
 impl Point {
     pub(super) fn new(limit: f64, window: Window) -> Self {
-        Self { limit, in_flight: window.in_flight(), throughput: window.throughput() }
+        let (seen, weight) = (window.in_flight(), window.weight());
+        // A call that ends sees itself on top of the mean over time. At a full limit it hardly does, since
+        // it has only taken another's place.
+        let own_calls = if window.has_refused { 0.3 * weight / limit } else { 1.0 };
+        let in_flight = (seen - weight * own_calls).max(seen / 2.0);
+        Self { limit, in_flight, calls: window.calls, weight, throughput: window.throughput() }
     }
 
-    /// The gain between two different limits. Whatever part of the higher limit went unused counts as
-    /// gain too: it added no latency, and it spares healthy traffic from refusals.
-    pub(super) fn gain(self, other: Self) -> f64 {
-        let followed =
-            |own: f64, others: f64| (own / others).ln() / (self.limit / other.limit).ln();
-        let unused = 1.0 - followed(self.in_flight, other.in_flight);
-        followed(self.throughput, other.throughput) + unused.max(0.0)
+    /// The part of the limit that went unused.
+    pub(super) fn slack(self) -> f64 {
+        (self.limit - self.in_flight).max(0.0)
     }
 
-    pub(super) fn latency(self) -> f64 {
-        self.in_flight / self.throughput
+    pub(super) fn throughput(self) -> Estimate {
+        Estimate::new(self.throughput, self.calls)
+    }
+
+    /// The mean latency in seconds, by Little's law.
+    pub(super) fn latency(self) -> Estimate {
+        Estimate::new(self.in_flight / self.throughput, self.calls)
     }
 }
