@@ -211,3 +211,25 @@ async fn a_failing_route_cuts_an_adaptive_limit_only_if_it_is_called_overload() 
         assert_eq!(limiter.limit() < 32, is_overload, "{limiter:?}");
     }
 }
+
+#[tokio::test]
+async fn a_panic_in_a_hook_a_handler_or_a_classifier_leaks_nothing() {
+    let (limiter, layer) = limited(1);
+    let layer = layer.delay(Duration::from_secs(60));
+    let handler = Router::new().fallback(async || -> &str { panic!("in the handler") });
+    let apps = [
+        routes().layer(layer.clone().on_decision(|_, _| panic!("in the hook"))),
+        handler.layer(layer.clone()),
+        routes().layer(layer.overloaded_if(|_| panic!("in the classifier"))),
+    ];
+    for app in apps {
+        for waits in [false, true] {
+            let held = waits.then(|| limiter.try_enter(1).unwrap());
+            let request = tokio::spawn(get(&app, "/"));
+            tokio::task::yield_now().await;
+            drop(held);
+            assert!(request.await.unwrap_err().is_panic());
+            assert_eq!(limiter.in_flight(), 0);
+        }
+    }
+}

@@ -230,3 +230,53 @@ fn a_server_that_fails_fast_is_kept_busy() {
         assert!(work > 0.9, "{shape:?}: {work}");
     }
 }
+
+/// Each change of speed starts the experiments again, and they cost work.
+#[test]
+fn a_server_whose_speed_keeps_changing_does_most_of_its_work() {
+    for period_seconds in [0.1, 0.5, 2.0, 8.0] {
+        let (mut work, mut total_seconds) = (0.0, 0.0);
+        for seed in 0..6 {
+            let ((limiter, clock), mut random) = (adaptive(), fastrand::Rng::with_seed(seed + 99));
+            let mut server = Server::new(&limiter, clock, Shape::Even, seed);
+            for _ in 0..(60.0 / period_seconds) as u32 {
+                let seconds = period_seconds * (0.5 + random.f64());
+                let service_seconds = 0.02 * 3f64.powf(random.f64());
+                let conditions = Conditions { service_seconds, ..at(3.0, 8, 0.02) };
+                work += seconds * server.run(conditions, seconds).work;
+                total_seconds += seconds;
+            }
+        }
+        let share = work / total_seconds;
+        println!("a change every {period_seconds} s: {:.0}% of the work", 100.0 * share);
+        assert!(share > 0.8, "{period_seconds}: {share}");
+    }
+}
+
+#[test]
+fn waiters_of_every_priority_get_through_while_the_limit_and_its_ceiling_move() {
+    let limiter = &ConcurrencyLimiter::builder(8).adaptive().build().unwrap();
+    std::thread::scope(|scope| {
+        for (seed, priority) in
+            (0..6).zip([Priority::Low, Priority::Medium, Priority::High].repeat(2))
+        {
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..400 {
+                    let entrance = limiter.priority(priority);
+                    let guard =
+                        entrance.enter(random.u64(1..=4), Duration::from_secs(120)).unwrap();
+                    assert!(limiter.in_flight() <= 8);
+                    match random.u8(..8) {
+                        0 | 1 => guard.overloaded(),
+                        2 => guard.ignore(),
+                        3 => limiter.set_limit(random.u64(4..=8)).unwrap(),
+                        4 => std::thread::yield_now(),
+                        _ => {}
+                    }
+                }
+            });
+        }
+    });
+    assert_eq!(limiter.in_flight(), 0);
+}

@@ -52,7 +52,7 @@ pub fn draw(path: &Path, series: &[Series]) -> Result<(), Box<dyn Error>> {
             .configure_mesh()
             .light_line_style(TRANSPARENT)
             .label_style(font.clone())
-            .y_label_formatter(&|value| format!("{value:.0}"))
+            .y_label_formatter(&label)
             .y_desc(TITLES[figure])
             .x_desc(if figure == 2 { "seconds" } else { "" })
             .draw()?;
@@ -65,4 +65,10 @@ pub fn draw(path: &Path, series: &[Series]) -> Result<(), Box<dyn Error>> {
         }
     }
     Ok(root.present()?)
+}
+
+/// On a logarithmic axis, labels for 6 to 9 would overlap.
+fn label(value: &f64) -> String {
+    let text = format!("{value:.0}");
+    if text.starts_with(['1', '2', '5']) { text } else { String::new() }
 }
