@@ -203,8 +203,8 @@ def hunt(args, is_wanted, suspects, seconds):
         reaching = [model for model in runs if f"reached {mutant.switch}." in runs[model].output]
         models = sorted(suspects(mutant, reaching, runs), key=lambda model: model != catchers.get(mutant.name))
         left = seconds(mutant)
-        # Every model gets a short turn first, so that one long search cannot use up the time.
-        for turn in (SURVEY_SECONDS, left):
+        # The models take ever longer turns, so that one long search cannot use up the time.
+        for turn in (SURVEY_SECONDS, 4 * SURVEY_SECONDS, 16 * SURVEY_SECONDS, left):
             for model in list(models):
                 result = run(binary, model, mutant.switch, max(1, round(min(turn, left))))
                 if result.failed:
