@@ -56,11 +56,11 @@ fn a_rollback_races_grants_in_each_limit() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_rollback_credits_nothing_to_the_next_window() {
     bucket_and_window(1, 1)
         .thread([both(1, take(1))])
         .thread([only(0, take(1)), advance_ms(1_000), only(1, take(1))])
-        .bounded(4)
         .assert_always(|outcome| {
             let (both, alone) = (outcome.threads[0][0], &outcome.threads[1]);
             both + alone[0] + outcome.after[0] == 1 && alone[2] + outcome.after[1] <= 1

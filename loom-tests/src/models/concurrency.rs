@@ -392,6 +392,7 @@ fn the_end_of_a_stall_wakes_a_waiter() {
     {
         race.thread([enter(1, CEILING).may_wait()])
             .after([is_served(2)])
+            .bounded(4)
             .assert_always(|outcome| outcome.after == [1]);
     }
 }

@@ -87,3 +87,31 @@ fn a_loan_is_in_the_new_slot_or_its_borrower_sees_the_slot() {
         [copied, is_elected, is_kept] != [0, 1, 1]
     });
 }
+
+/// A tag can come back to what a thread loaded, so the swap that takes the slot has to acquire as well.
+#[test]
+fn a_slots_owner_sees_what_its_last_owner_wrote() {
+    let add_one = || {
+        Step::new("lock, add one and unlock", |Slots { table, loans }: &Slots| {
+            let slot = table.slots.get(0);
+            let tag = slot.tag();
+            if !tag.is(Phase::Open) || !slot.swap_tag(tag, tag.lock()) {
+                return 0;
+            }
+            loans.store(loans.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+            slot.set_tag(tag);
+            1
+        })
+    };
+    let unlock = Step::new("unlock", |slots: &Slots| {
+        let slot = slots.table.slots.get(0);
+        slot.set_tag(slot.tag().unlock());
+        0
+    });
+    let look = Step::new("look", |slots: &Slots| slots.loans.load(Ordering::Relaxed));
+    let race = slots(1).before([reserve(0), stand(0), unlock]);
+    race.thread([add_one()])
+        .thread([add_one()])
+        .after([look])
+        .assert_always(|outcome| outcome.total() == 2 * outcome.after[0]);
+}

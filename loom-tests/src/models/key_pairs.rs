@@ -32,7 +32,6 @@ fn a_grant_races_a_grant() {
 }
 
 #[test]
-#[ignore = "slow: run by scripts/verify"]
 fn a_grant_races_a_reset() {
     let race = full(WhenFull::Share).thread([key("a", take(2))]).thread([reset("a")]);
     race.after([key("a", drain())]).assert_atomic();

@@ -1,7 +1,7 @@
-//! Eviction and insertion against each other writer of a slot, with no bound.
+//! Eviction and insertion against each other writer of a slot.
 //!
 //! As in `move_parts`, each thread makes one attempt, which must take effect whole or not at all. The table
-//! has two slots, and the races are for the first.
+//! has two slots, and the races are for the first. The few races that are too large even so have a bound.
 
 use crate::adjustable::Adjustable;
 use crate::base::{Clock, Quota, Receipt, Request};
@@ -238,7 +238,7 @@ fn insertion_and_reset() {
 #[ignore = "slow: run by scripts/verify"]
 fn insertion_and_insertion() {
     let race = empty().thread([insert()]).thread([insert()]).after([left(0)]);
-    race.assert_always(|outcome| outcome.total() == 3);
+    race.bounded(4).assert_always(|outcome| outcome.total() == 3);
 }
 
 type Changing = Store<Adjustable<TokenBucket>>;
@@ -266,7 +266,7 @@ fn eviction_and_change() {
 #[ignore = "slow: run by scripts/verify"]
 fn insertion_and_change() {
     let race = changing().thread([insert()]).thread([set_large("default")]).after([left(0)]);
-    race.assert_always(|outcome| outcome.after == [4 * pair(outcome).0]);
+    race.bounded(4).assert_always(|outcome| outcome.after == [4 * pair(outcome).0]);
 }
 
 #[test]
@@ -304,18 +304,34 @@ fn grant_at(quota: Quota) -> Step<OwnQuotas> {
     Step::new(format!("grant at {quota}"), move |store| decide_at(store, quota).into())
 }
 
-/// The key has used one permit of its own quota, `SMALL`, and the first thread moves it to `LARGE`.
-fn own_move() -> Race<OwnQuotas> {
-    let left = |store: &OwnQuotas| (0..8).filter(|_| decide_at(store, LARGE)).count() as u64;
-    Race::on(|| {
+/// The key has used one permit of its own quota, `SMALL`.
+fn own_quota() -> Race<OwnQuotas> {
+    let build = || {
         let Builder { quota, options, clock } = TokenBucket::builder(SMALL);
         let plans = Plans::new(Builder { quota, options, clock }, 1, 1).unwrap();
         let table = Table::new(1, Layout { ring_len: 0, has_quota: true }).unwrap();
         Store::new(table, plans, WhenFull::Evict)
-    })
-    .before([grant_at(SMALL)])
-    .thread([grant_at(LARGE)])
-    .after([Step::new("left", left)])
+    };
+    Race::on(build).before([grant_at(SMALL)])
+}
+
+/// The first thread moves the key to `LARGE`.
+fn own_move() -> Race<OwnQuotas> {
+    let left = |store: &OwnQuotas| (0..8).filter(|_| decide_at(store, LARGE)).count() as u64;
+    own_quota().thread([grant_at(LARGE)]).after([Step::new("left", left)])
+}
+
+/// The second move overwrites the copy of the quota that the first tag names.
+#[test]
+fn a_keys_own_quota_is_read_whole_across_two_moves() {
+    const HUGE: Quota = Quota::per_second(100).burst(7);
+    let is_torn = Step::new("is torn", |store: &OwnQuotas| {
+        let slot = store.table.slots.get(0);
+        let view = store.plans.view(slot, slot.tag());
+        view.is_ok_and(|view| ![SMALL, LARGE, HUGE].contains(&view.policy.quota())).into()
+    });
+    let race = own_quota().thread([grant_at(LARGE), grant_at(HUGE)]).thread([is_torn]);
+    race.bounded(2).assert_always(|outcome| outcome.threads == [vec![1, 1], vec![0]]);
 }
 
 #[test]

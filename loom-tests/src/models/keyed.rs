@@ -57,7 +57,6 @@ pub(super) fn reset<T: Algorithm + 'static>(key: &'static str) -> Step<Table<T>>
 }
 
 #[test]
-#[ignore = "slow: run by scripts/verify"]
 fn two_threads_insert_one_key() {
     buckets()
         .thread([key("a", take(1))])

@@ -129,11 +129,12 @@ fn a_change_races_a_keys_grant() {
         .assert_atomic();
 }
 
+/// The change goes first, so that it can be preempted and then miss the new slot within the bound.
 #[test]
 fn a_change_races_an_insert() {
     buckets()
-        .thread([key("a", take(1))])
         .thread([set_plan("default", FAST)])
+        .thread([key("a", take(1))])
         .after([key("a", drain())])
         .bounded(2)
         .assert_atomic();

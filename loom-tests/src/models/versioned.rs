@@ -147,7 +147,7 @@ fn two_swaps_race() {
 #[test]
 #[ignore = "slow: run by scripts/verify"]
 fn a_grant_stalls_across_two_swaps() {
-    cell().thread([take(1)]).thread([set(5), set(7)]).assert_atomic();
+    cell().thread([take(1)]).thread([set(5), set(7)]).bounded(4).assert_atomic();
 }
 
 #[test]

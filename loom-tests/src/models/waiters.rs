@@ -211,7 +211,6 @@ fn a_larger_quota_wakes_a_waiter_that_is_arriving() {
         .before([directly(take(2))])
         .thread([arrive(0, 1)])
         .thread([act("raise the quota", raise)])
-        .bounded(3)
         .assert_always(|outcome| outcome.after == [0, 1, 0, 0, 0]);
 }
 

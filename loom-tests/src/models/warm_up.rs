@@ -39,28 +39,29 @@ fn a_cancellation_races_a_reservation() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_threads_move_the_anchor() {
     cold()
         .before([reserve(1), advance_ms(LAP_MS)])
         .thread([reserve(1)])
         .thread([reserve(1)])
-        .bounded(3)
         .assert_atomic();
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_grant_stalls_across_an_anchor_move() {
     cold()
         .before([reserve(1), advance_ms(300)])
         .thread([take(1)])
         .thread([advance_ms(LAP_MS - 300), reserve(1)])
-        .bounded(3)
         .assert_atomic();
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_first_grant_stalls_across_an_anchor_move() {
-    cold().thread([take(1)]).thread([advance_ms(LAP_MS), reserve(1)]).bounded(3).assert_atomic();
+    cold().thread([take(1)]).thread([advance_ms(LAP_MS), reserve(1)]).assert_atomic();
 }
 
 #[test]
