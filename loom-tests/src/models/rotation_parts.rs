@@ -2,8 +2,6 @@
 //!
 //! A decision is a loop, and carries nothing from one pass to the next. So here a decision makes one
 //! pass, which either rotates or grants. Whatever it leaves half done, the steps after the race finish.
-//!
-//! A refund retries within its one pass, so its two models have a bound.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -19,11 +17,19 @@ type Window = Plain<SlidingRule, DefaultClock>;
 const LIMIT: u64 = 5;
 const SECOND: u64 = 1_000_000_000;
 
-/// The window's words at one time. They go stale when a second pass reads that time.
+/// The window's words at one time. They go stale in a second pass, which reads that time again, or loads the
+/// head for a third time.
 struct OnePass<'a> {
     window: &'a Window,
     now_nanos: u64,
     readings: AtomicU8,
+    head_loads: AtomicU8,
+}
+
+impl<'a> OnePass<'a> {
+    fn at(second: u64, window: &'a Window) -> Self {
+        Self { window, now_nanos: second * SECOND, readings: 0.into(), head_loads: 0.into() }
+    }
 }
 
 impl Clock for OnePass<'_> {
@@ -37,6 +43,9 @@ impl State for OnePass<'_> {
     type Stale = ();
 
     fn head(&self) -> Result<u64, ()> {
+        if self.head_loads.fetch_add(1, Relaxed) >= 2 {
+            return Err(());
+        }
         self.window.words.head().map_err(drop)
     }
 
@@ -59,7 +68,7 @@ impl State for OnePass<'_> {
 /// Gives one if the pass granted a permit.
 fn pass_at(second: u64) -> Step<Window> {
     Step::new(format!("a pass at {second} s"), move |window: &Window| {
-        let pass = OnePass { window, now_nanos: second * SECOND, readings: 0.into() };
+        let pass = OnePass::at(second, window);
         matches!(window.policy.rule.decide(&pass, &pass, Request::take(1)), Ok((Ok(_), _))).into()
     })
 }
@@ -67,7 +76,7 @@ fn pass_at(second: u64) -> Step<Window> {
 /// Gives one if it got as far as refunding the permit that was taken at zero.
 fn refund_at(second: u64) -> Step<Window> {
     Step::new(format!("refund at {second} s"), move |window: &Window| {
-        let pass = OnePass { window, now_nanos: second * SECOND, readings: 0.into() };
+        let pass = OnePass::at(second, window);
         window.policy.rule.credit(&pass, &pass, &Receipt::new(1, 0), 1).is_ok().into()
     })
 }
@@ -117,24 +126,24 @@ fn rotation_and_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn rotation_and_refund() {
     window()
         .thread([pass_at(1)])
         .thread([refund_at(1)])
         .after(count_from(1))
-        .bounded(3)
         .assert_always(|outcome| outcome.after == [2 - outcome.threads[1][0], 1, 0]);
 }
 
 /// The rotation reuses the entry into which the refund moves its permit.
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn rotation_and_late_refund() {
     window()
         .before([counted_at(1, 1)])
         .thread([pass_at(2)])
         .thread([refund_at(2)])
         .after(count_from(2))
-        .bounded(3)
         .assert_always(|outcome| outcome.after == [2, 1, 0]);
 }
 
