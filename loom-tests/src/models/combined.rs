@@ -47,6 +47,7 @@ fn opposite_orders_spend_in_both_limits_or_neither() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_rollback_races_grants_in_each_limit() {
     bucket_and_window(2, 1)
         .thread([both(0, take(1))])

@@ -355,6 +355,7 @@ fn stalled() -> Race<One> {
 const HOUR_MS: u64 = 3_600_000;
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_refusals_end_a_stall_without_waiting() {
     stalled()
         .before([advance_ms(HOUR_MS)])

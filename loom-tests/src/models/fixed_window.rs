@@ -39,6 +39,7 @@ fn a_thread_stalls_across_two_turns() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_refund_races_the_turn() {
     window(2)
         .before([take_as("old", 1)])

@@ -32,6 +32,7 @@ fn a_grant_races_a_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_grant_races_a_reset() {
     let race = full(WhenFull::Share).thread([key("a", take(2))]).thread([reset("a")]);
     race.after([key("a", drain())]).assert_atomic();
@@ -58,6 +59,7 @@ fn a_refund_races_a_move() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_refund_races_an_eviction() {
     full(WhenFull::Evict)
         .thread([key("a", refund("old"))])
@@ -175,6 +177,7 @@ fn a_batch_is_not_refused_for_its_old_time() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_batch_races_the_reuse_of_its_keys_slot() {
     full(WhenFull::Refuse)
         .thread([batch(["a", "a"])])

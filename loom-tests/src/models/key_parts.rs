@@ -172,6 +172,7 @@ fn eviction_and_refund() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn eviction_and_move() {
     let race = live().thread([reserve(NEW, true)]).thread([grant(1)]).after([forgiven(), left(1)]);
     race.assert_always(|outcome| is_forgiven_or_kept(outcome, 1 + pair(outcome).1, 5));
@@ -323,6 +324,7 @@ fn own_move() -> Race<OwnQuotas> {
 
 /// The second move overwrites the copy of the quota that the first tag names.
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_keys_own_quota_is_read_whole_across_two_moves() {
     const HUGE: Quota = Quota::per_second(100).burst(7);
     let is_torn = Step::new("is torn", |store: &OwnQuotas| {
@@ -335,6 +337,7 @@ fn a_keys_own_quota_is_read_whole_across_two_moves() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn own_move_and_grant() {
     let grant = Step::new("grant", |store: &OwnQuotas| {
         let policy = store.plans.own_policy(SMALL).unwrap();

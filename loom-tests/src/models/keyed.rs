@@ -79,6 +79,7 @@ fn three_threads_insert_one_key() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_keys_race_for_one_slot() {
     buckets()
         .thread([key("a", take(1))])
@@ -209,6 +210,7 @@ fn a_plan_move_races_a_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_threads_make_one_plan_move() {
     buckets()
         .before([key("a", take(1))])

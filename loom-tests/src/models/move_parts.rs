@@ -85,6 +85,7 @@ fn change() -> Race<Changing> {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn change_and_grant() {
     change().thread([take(0)]).assert_always(|outcome| outcome.total() == 4);
 }

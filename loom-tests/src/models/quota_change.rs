@@ -85,6 +85,7 @@ fn a_change_races_a_sliding_windows_rotation() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_shorter_period_races_a_sliding_windows_rotation() {
     adjustable(|| SlidingWindow::builder(Quota::per_minute(2)).slots(1))
         .before([take(1), advance_ms(60_000)])

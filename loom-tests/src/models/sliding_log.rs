@@ -64,6 +64,7 @@ fn a_refund_races_a_grant() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_refunds_race() {
     log(3)
         .before([take_as("a", 1), advance_ms(250), take_as("b", 1), advance_ms(250), take(1)])

@@ -43,6 +43,7 @@ fn a_grant_races_the_end_of_its_slot() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn a_rotation_stalls_for_a_lap_of_the_ring() {
     let next_slot = || [advance_ms(1_000), take(1)];
     window(3)

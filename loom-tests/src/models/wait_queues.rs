@@ -175,6 +175,7 @@ fn each_pair_races_in_a_queue_of_three() {
 }
 
 #[test]
+#[ignore = "slow: run by scripts/verify"]
 fn two_first_uses_race_a_wake() {
     race([UNKEYED, KEYS[1]], |_| {})
         .thread([act("join", |s| s.join(0, 0, usize::MAX))])
