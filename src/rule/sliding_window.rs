@@ -222,20 +222,20 @@ impl<S: State> View<'_, S> {
         Ok(())
     }
 
-    /// Takes the rotation as far as it can. The caller then starts again.
+    /// Takes the rotation as far as it can. Gives the new head if this thread was the one to open it.
     #[cold]
-    fn rotate(&self, now_nanos: u64) -> Result<(), S::Stale> {
+    fn rotate(&self, now_nanos: u64) -> Result<Option<Head>, S::Stale> {
         let Self { rule, state, head } = *self;
         let closed = Head(head.0 | CLOSED);
         if !head.is_closed() && !state.swap_head(head.0, closed.0) {
-            return Ok(());
+            return Ok(None);
         }
         let copy = Head(state.ring(self.word(0))?);
         let (end, next_end) = (self.end(0)?, self.end(rule.oldest)?);
         // Read before this check, the words are from this rotation or the lap before. So a swap that
         // comes late finds its word changed, and fails.
         if state.head()? != closed.0 {
-            return Ok(());
+            return Ok(None);
         }
         if copy.turn() != closed.turn() {
             state.swap_ring(self.word(0), copy.0, closed.0);
@@ -251,11 +251,11 @@ impl<S: State> View<'_, S> {
         self.end(rule.oldest)?;
         // The copy can also have lost to a refund that stalled since the lap before.
         if Head(state.ring(self.word(0))?).turn() != closed.turn() {
-            return Ok(());
+            return Ok(None);
         }
         let step = if head.index() < rule.oldest { 1 } else { (1 << INDEX_BITS) - head.index() };
-        state.swap_head(closed.0, (closed.0 + (step << TOTAL_BITS)) % CLOSED);
-        Ok(())
+        let opened = Head((closed.0 + (step << TOTAL_BITS)) % CLOSED);
+        Ok(state.swap_head(closed.0, opened.0).then_some(opened))
     }
 }
 
@@ -324,7 +324,7 @@ impl Rule for SlidingRule {
         let backoff = Backoff::new();
         let (periods, wanted) = request.in_periods(self.limit);
         loop {
-            let view = self.view(state)?;
+            let mut view = self.view(state)?;
             let now_nanos = clock.now_nanos();
             let blocking = view.blocking(self.limit - wanted)?;
             let due_nanos = blocking.map_or(Ok(0), |entry| view.expiry(entry.back))?;
@@ -343,10 +343,16 @@ impl Rule for SlidingRule {
                 }
                 continue;
             }
-            let end = view.end(0)?;
-            if now_nanos >= end && end < u64::MAX || view.head.is_closed() {
-                view.rotate(now_nanos)?;
-                continue;
+            let is_over = |end| now_nanos >= end && end < u64::MAX;
+            let mut end = view.end(0)?;
+            if is_over(end) || view.head.is_closed() {
+                // It goes on with this reading. By another, a very short slot would always be over.
+                let Some(opened) = view.rotate(now_nanos)? else { continue };
+                view.head = opened;
+                end = view.end(0)?;
+                if is_over(end) {
+                    continue;
+                }
             }
             let mut n = request.n;
             if request.is_forced() {
@@ -393,7 +399,7 @@ impl Rule for SlidingRule {
     /// A rotation may already have given the next slot its old length.
     fn finish_step<S: State>(&self, state: &S, head: u64, now: u64) -> Result<bool, S::Stale> {
         let view = View { rule: self, state, head: Head(head) };
-        if view.head.is_closed() { view.rotate(now).map(|()| true) } else { Ok(false) }
+        if view.head.is_closed() { view.rotate(now).map(|_| true) } else { Ok(false) }
     }
 
     /// The state does not depend on the quota, except that the open slot must not outlast a new one.

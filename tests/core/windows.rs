@@ -1,8 +1,9 @@
 //! The fixed window, the sliding window and the sliding log.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
-use tidegate::clock::ManualClock;
+use tidegate::clock::{Clock, ManualClock};
 use tidegate::*;
 
 use crate::support::*;
@@ -160,4 +161,24 @@ fn a_utc_day_turns_at_midnight() {
     let reset = limiter.try_acquire_with_status(1).1.reset_after();
     let midnight = (UNIX_EPOCH.elapsed().unwrap() + reset).as_secs() / 86_400 * 86_400;
     assert!(before + reset <= secs(midnight));
+}
+
+#[test]
+fn a_grant_ends_though_every_reading_of_the_clock_is_in_a_new_slot() {
+    struct Leaping(AtomicU64);
+
+    impl Clock for Leaping {
+        fn now_nanos(&self) -> u64 {
+            let readings = self.0.fetch_add(1, Ordering::Relaxed);
+            assert!(readings < 1_000, "a decision is spinning");
+            readings * 1_000_000_000
+        }
+    }
+    let builder = || {
+        SlidingWindow::builder(Quota::per_hour(5)).slots(4_000).clock(Leaping(AtomicU64::new(0)))
+    };
+    let (plain, keyed) =
+        (builder().build().unwrap(), builder().keyed().max_keys(1).build().unwrap());
+    assert_eq!((0..9).filter(|_| plain.try_acquire(1).is_ok()).count(), 5);
+    assert_eq!((0..9).filter(|_| keyed.try_acquire("ada", 1).is_ok()).count(), 5);
 }
