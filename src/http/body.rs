@@ -15,13 +15,31 @@ pin_project! {
         inner: Option<B>,
         // The layer acts in this value's `Drop`, which can only run once. It comes last, so that
         // whatever the body does in its own `Drop` has been done by then.
-        guard: Option<Box<dyn Send + Sync>>,
+        guard: Option<Box<dyn Watch>>,
     }
+}
+
+/// A guard that wants to know whether its body ends well.
+pub(super) trait Watch: Send + Sync {
+    /// Told at each poll whether the body has failed, or keeps its reader waiting.
+    fn set_stalled(&mut self, is_stalled: bool);
+}
+
+/// A guard that is only to be dropped.
+struct Indifferent<G>(G);
+
+impl<G: Send + Sync> Watch for Indifferent<G> {
+    fn set_stalled(&mut self, _: bool) {}
 }
 
 impl<B> ResponseBody<B> {
     /// Drops `guard` when `inner` ends, fails or is dropped.
     pub(super) fn guarded(inner: B, guard: impl Send + Sync + 'static) -> Self {
+        Self::watched(inner, Indifferent(guard))
+    }
+
+    /// Like [`guarded`](Self::guarded), and keeps `guard` informed until then.
+    pub(super) fn watched(inner: B, guard: impl Watch + 'static) -> Self {
         Self { inner: Some(inner), guard: Some(Box::new(guard)) }
     }
 
@@ -46,7 +64,11 @@ impl<B: Body> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else { return Poll::Ready(None) };
-        let frame = ready!(inner.as_mut().poll_frame(cx));
+        let polled = inner.as_mut().poll_frame(cx);
+        if let Some(guard) = this.guard {
+            guard.set_stalled(matches!(polled, Poll::Pending | Poll::Ready(Some(Err(_)))));
+        }
+        let frame = ready!(polled);
         // A server stops polling after trailers, or once the body says that it has ended.
         let goes_on = matches!(&frame, Some(Ok(frame)) if frame.is_data());
         if this.guard.is_some() && (!goes_on || inner.is_end_stream()) {

@@ -233,3 +233,23 @@ async fn a_panic_in_a_hook_a_handler_or_a_classifier_leaks_nothing() {
         }
     }
 }
+
+#[tokio::test]
+async fn bodies_that_fail_or_are_given_up_on_do_not_raise_an_adaptive_limit() {
+    for (path, is_work) in [("/stream", true), ("/hung", false), ("/broken", false)] {
+        let clock = ManualClock::new();
+        let builder = ConcurrencyLimiter::builder(200).adaptive().clock(clock.clone());
+        let limiter = Arc::new(builder.build().unwrap());
+        let hung = async || Body::from_stream(stream::pending::<Result<&str, Infallible>>());
+        let app = routes().route("/hung", any(hung)).layer(ConcurrencyLayer::new(limiter.clone()));
+        for _ in 0..40 {
+            let mut responses = Vec::new();
+            for _ in 0..=limiter.limit() {
+                responses.push(get(&app, path).await);
+            }
+            clock.advance(Duration::from_secs(1));
+            responses.into_iter().for_each(|response| _ = response.collect().now_or_never());
+        }
+        assert_eq!(limiter.limit() > 64, is_work, "{path}: {limiter:?}");
+    }
+}

@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 use super::settings::Settings;
 use super::source::Held;
 use crate::concurrency::Ending;
-use crate::http::body::ResponseBody;
+use crate::http::body::{ResponseBody, Watch};
 use crate::http::source::BoxFuture;
 
 type Served<B, E> = Result<Response<ResponseBody<B>>, E>;
@@ -68,12 +68,25 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ConcurrencyFut
         let (head, body) = result?.into_parts();
         let body = match counted {
             Some((mut held, settings)) => {
-                held.set_ending(settings.ending(&head));
-                ResponseBody::guarded(body, held)
+                let ending = settings.ending(&head);
+                held.set_ending(ending);
+                match ending {
+                    Ending::Success => ResponseBody::watched(body, Succeeding(held)),
+                    _ => ResponseBody::guarded(body, held),
+                }
             }
             None => ResponseBody::unguarded(body),
         };
         Poll::Ready(Ok(Response::from_parts(head, body)))
+    }
+}
+
+/// The guard of a call that succeeds, unless its body fails or its client gives up waiting for that.
+struct Succeeding(Held);
+
+impl Watch for Succeeding {
+    fn set_stalled(&mut self, is_stalled: bool) {
+        self.0.set_ending(if is_stalled { Ending::Failed } else { Ending::Success });
     }
 }
 
