@@ -29,7 +29,8 @@ use crate::rule::Leasing;
 /// ```
 ///
 /// Any number of handles, with the limiter's other callers, never exceed the limit. Refund or settle
-/// their permits with the limiter.
+/// their permits with the limiter. A lease is paid for, so it can still be spent after a charge has put
+/// the limiter in debt.
 ///
 /// # What idle handles strand
 ///
