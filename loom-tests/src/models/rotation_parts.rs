@@ -1,7 +1,7 @@
 //! A sliding window's rotation against the other writers.
 //!
 //! A decision is a loop, and carries nothing from one pass to the next. So here a decision makes one
-//! pass, which either rotates or grants. Whatever it leaves half done, the steps after the race finish.
+//! pass, which rotates, grants, or does both. Whatever it leaves half done, the steps after the race finish.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -119,8 +119,8 @@ fn rotation_and_rotation() {
 fn rotation_and_grant() {
     window().thread([pass_at(1)]).thread([pass_at(0)]).after(count_from(1)).assert_always(
         |outcome| {
-            let granted = outcome.threads[1][0];
-            [1, 1 + granted].iter().any(|&later| outcome.after == [2 + granted, later, 0])
+            let (new, either) = (1 + outcome.threads[0][0], outcome.threads[1][0]);
+            [new, new + either].iter().any(|&later| outcome.after == [1 + new + either, later, 0])
         },
     );
 }
@@ -128,11 +128,12 @@ fn rotation_and_grant() {
 #[test]
 #[ignore = "slow: run by scripts/verify"]
 fn rotation_and_refund() {
-    window()
-        .thread([pass_at(1)])
-        .thread([refund_at(1)])
-        .after(count_from(1))
-        .assert_always(|outcome| outcome.after == [2 - outcome.threads[1][0], 1, 0]);
+    window().thread([pass_at(1)]).thread([refund_at(1)]).after(count_from(1)).assert_always(
+        |outcome| {
+            let (granted, refunded) = (outcome.threads[0][0], outcome.threads[1][0]);
+            outcome.after == [2 + granted - refunded, 1 + granted, 0]
+        },
+    );
 }
 
 /// The rotation reuses the entry into which the refund moves its permit.
@@ -144,7 +145,10 @@ fn rotation_and_late_refund() {
         .thread([pass_at(2)])
         .thread([refund_at(2)])
         .after(count_from(2))
-        .assert_always(|outcome| outcome.after == [2, 1, 0]);
+        .assert_always(|outcome| {
+            let granted = outcome.threads[0][0];
+            outcome.after == [2 + granted, 1 + granted, 0]
+        });
 }
 
 /// The lap has only four bits, so this runs it to its real wrap: the 48th rotation of three entries.
@@ -157,7 +161,7 @@ fn a_grant_and_the_wrap_of_the_lap() {
         .thread([pass_at(46)])
         .after(count_from(47))
         .assert_always(|outcome| {
-            let granted = outcome.threads[1][0];
-            [1, 1 + granted].iter().any(|&later| outcome.after == [2 + granted, later, 0])
+            let (new, either) = (1 + outcome.threads[0][0], outcome.threads[1][0]);
+            [new, new + either].iter().any(|&later| outcome.after == [1 + new + either, later, 0])
         });
 }
