@@ -67,6 +67,20 @@ impl<T: Algorithm> Adjustable<T> {
 
     pausing!(self => self.pause, self.clock, self.queues);
 
+    #[inline(always)]
+    fn decide_quickly(&self, request: Request) -> Option<Decision> {
+        if self.pause.until_nanos().is_some() {
+            return None;
+        }
+        self.cell.decide_quickly(&self.clock, request)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_slowly(&self, n: u64) -> Result<Permit, Denied> {
+        self.decide_slowly(Request::take(n)).verdict
+    }
+
     #[cold]
     fn decide_slowly(&self, request: Request) -> Decision {
         let unpaused = |request| self.cell.decide(&self.clock, request);
@@ -103,17 +117,24 @@ impl<T: Algorithm> Algorithm for Adjustable<T> {}
 
 impl<T: Reserving> Reserving for Adjustable<T> {}
 
-impl<T: Algorithm> Limiter for Adjustable<T> {}
+impl<T: Algorithm> Limiter for Adjustable<T> {
+    /// Each path writes its verdict straight to the caller, where `decide` has to merge them.
+    #[inline]
+    fn try_acquire(&self, n: u64) -> Result<Permit, Denied> {
+        match self.decide_quickly(Request::take(n)) {
+            Some(decision) => decision.verdict,
+            None => self.take_slowly(n),
+        }
+    }
+}
 
 impl<T: Algorithm> Decide for Adjustable<T> {
     #[inline(always)]
     fn decide(&self, request: Request) -> Decision {
-        if self.pause.until_nanos().is_none()
-            && let Some(decision) = self.cell.decide_quickly(&self.clock, request)
-        {
-            return decision;
+        match self.decide_quickly(request) {
+            Some(decision) => decision,
+            None => request.outlined(|request| self.decide_slowly(request)),
         }
-        request.outlined(|request| self.decide_slowly(request))
     }
 
     fn credit(&self, permit: &Permit, n: u64) {
