@@ -1,6 +1,6 @@
 //! The limiters without keys, ours and the peers', each set to one rate and burst.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -74,11 +74,15 @@ pub const HANDLES: Entry = ("Sharded<TokenBucket>, a handle for each thread", |a
 
     impl Load for Handles {
         fn decide(&self, _: u64, calls: u64) -> u64 {
-            thread_local!(static HANDLE: RefCell<Option<LocalHandle<'static, TokenBucket>>> = RefCell::default());
-            HANDLE.with_borrow_mut(|handle| {
-                let handle = handle.get_or_insert_with(|| self.0.local());
-                (0..calls).map(|_| u64::from(black_box(&handle.try_acquire(1)).is_grant())).sum()
-            })
+            thread_local!(static HANDLE: Cell<Option<LocalHandle<'static, TokenBucket>>> = Cell::default());
+            // A worker has its handle in a local variable.
+            let mut handle = HANDLE.take().unwrap_or_else(|| self.0.local());
+            let mut granted = 0;
+            for _ in 0..calls {
+                granted += u64::from(black_box(&handle.try_acquire(1)).is_grant());
+            }
+            HANDLE.set(Some(handle));
+            granted
         }
     }
     Arc::new(Handles(Box::leak(Box::new(

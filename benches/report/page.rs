@@ -90,7 +90,7 @@ pub fn machine() -> Outcome<String> {
             format!("{peer} {}", entry.and_then(|(_, rest)| rest.split('"').next()).unwrap_or("?"))
         });
     Ok(format!(
-        "- Hardware: {} of {}{}.\n- Software: {}, {}; release profile, no LTO.\n- Peers: {}.\n",
+        "- Hardware: {} of {}{}.\n- Software: {}, {}; release profile, one codegen unit, no LTO.\n- Peers: {}.\n",
         counted(cores(), "logical core"),
         model.unwrap_or(std::env::consts::ARCH),
         if cpu_info.contains(" hypervisor") { ", in a virtual machine" } else { "" },
