@@ -79,7 +79,13 @@ macro_rules! limiter {
 
         impl<C: Clock> $crate::limiter::Algorithm for $name<C> {}
 
-        impl<C: Clock> $crate::limiter::Limiter for $name<C> {}
+        impl<C: Clock> $crate::limiter::Limiter for $name<C> {
+            // As a call, with `n` unknown and its answer in memory, it is a fifth slower.
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            fn try_acquire(&self, n: u64) -> Result<$crate::base::Permit, $crate::base::Denied> {
+                $crate::limiter::Decide::decide(self, $crate::base::Request::take(n)).verdict
+            }
+        }
 
         impl<C: Clock> $crate::limiter::Decide for $name<C> {
             $crate::limiter::forward_decide!(self => self.0);
