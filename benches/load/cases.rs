@@ -181,11 +181,14 @@ pub fn scenarios() -> Vec<Scenario> {
             .map(|(name, build)| Case::new(name, move || build(at)))
             .collect(),
     };
+    // gardal keeps time in a float whose steps are 238 ns, and at this rate it refuses nothing.
+    let fine_grained: Vec<_> =
+        BUCKETS.iter().copied().filter(|entry| entry.0 != "gardal").collect();
     vec![
         scenario("granting", GRANTING, &[BUCKETS, OTHER_KINDS, GRANTING_ONLY]),
         scenario("refusing", Setting::empty(1, 1_000_000), &[BUCKETS, REFUSING_ONLY, OTHER_KINDS]),
         scenario("saturated-100k", Setting::empty(100_000, 1_000), &[BUCKETS]),
-        scenario("saturated-10m", Setting::empty(10_000_000, 100_000), &[BUCKETS]),
+        scenario("saturated-10m", Setting::empty(10_000_000, 100_000), &[&fine_grained]),
     ]
 }
 
