@@ -69,7 +69,7 @@ pub const PLAIN: Entry = ("TokenBucket", |at| ours(at, TokenBucket::new(at.bucke
 pub const SHARDED: Entry = ("Sharded<TokenBucket>", |at| sharded(at, cores()));
 
 /// Each thread makes its handle at its first call, and drops it when it ends.
-pub const HANDLES: Entry = ("Sharded<TokenBucket>, a handle for each thread", |at| {
+pub const HANDLES: Entry = ("LocalHandle", |at| {
     struct Handles(&'static Sharded<TokenBucket>);
 
     impl Load for Handles {
