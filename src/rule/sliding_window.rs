@@ -384,8 +384,13 @@ impl Rule for SlidingRule {
             }
             let (own, open) =
                 (view.ending_after(receipt.at_nanos)?.saturating_sub(1), view.newer(1)?);
+            let own_end = view.end(own)?;
             if !view.is_current()? {
                 continue;
+            }
+            // A key that went idle can come back with a new ring, which has no entry for the permit.
+            if own_end > self.slot_end(receipt.at_nanos).saturating_add(self.period_nanos) {
+                return Ok(());
             }
             if own > 0 {
                 return view.backdate(own, receipt.at_nanos, n);

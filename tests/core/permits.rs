@@ -130,3 +130,24 @@ fn oversized_requests_get_no_valid_one_refused() {
     });
     assert_eq!(wrong, 0);
 }
+
+#[test]
+fn an_expired_permit_credits_nothing_to_a_key_that_went_idle_and_came_back() {
+    fn check<T: Algorithm>(builder: Builder<T>, clock: &ManualClock) {
+        let keyed = builder.keyed::<u64>().max_keys(1).build().unwrap();
+        let expired = keyed.try_acquire(&0, 3).unwrap();
+        clock.advance(ms(1_100));
+        // Two other keys take both slots, and one of them makes room again.
+        let [_, second] = [1, 2].map(|other| keyed.try_acquire(&other, 1).unwrap());
+        keyed.refund(&2, second);
+
+        keyed.try_acquire(&0, 10).unwrap();
+        keyed.refund(&0, expired);
+        assert_eq!(keyed.status(&0).remaining(), 0, "{}", std::any::type_name::<T>());
+    }
+
+    let (quota, clock) = (Quota::per_second(10), ManualClock::new());
+    check(FixedWindow::builder(quota).clock(clock.clone()), &clock);
+    check(SlidingLog::builder(quota).clock(clock.clone()), &clock);
+    check(SlidingWindow::builder(quota).clock(clock.clone()), &clock);
+}
