@@ -58,6 +58,8 @@ impl<T: Algorithm> Adjustable<T> {
     /// - A spell of zero or `UNLIMITED` counts nothing and forgets nothing.
     /// - A `FixedWindow`'s permit, or a turn in a queue, is not refunded after a change. For a key that has
     ///   since changed its plan or quota a multiple of 32 times (of 7 in a `Combined`), it counts as a newer one.
+    /// - A `SlidingWindow` may not refund a permit that is older than its new period, such as one of 100 s
+    ///   ago after a change from `10/h` to `10/s`. It then counts for at most that period and a slot more.
     ///
     /// # Errors
     /// If the quota is outside the documented limits. The old one then stays.
