@@ -17,24 +17,32 @@ pub enum Ending {
     Failed,
 }
 
-/// When a timed call entered, in one word whose lowest bits say how many calls it stands for.
+/// How a timed call started.
 #[derive(Clone, Copy, Debug)]
-pub struct Start(NonZeroU64);
+pub struct Start {
+    /// When it entered, in one word whose lowest bits say how many calls it stands for.
+    word: NonZeroU64,
+    /// Its place among the timed calls, in order of entry. It wraps.
+    pub(super) turn: u32,
+    /// How long it then waited for the processor, or zero. Only the layer measures that.
+    pub(super) waited_seconds: f32,
+}
 
 impl Start {
     pub(super) const MAX_STRIDE: u64 = 63;
 
-    pub(super) fn new(nanos: u64, stride: u64) -> Option<Self> {
-        NonZeroU64::new(nanos & !Self::MAX_STRIDE | stride).map(Self)
+    pub(super) fn new(nanos: u64, stride: u64, turn: u32) -> Option<Self> {
+        let word = NonZeroU64::new(nanos & !Self::MAX_STRIDE | stride)?;
+        Some(Self { word, turn, waited_seconds: 0.0 })
     }
 
     /// Rounded up, so that a call that entered just after a change never seems to be from before it.
     pub(super) fn nanos(self) -> u64 {
-        self.0.get() | Self::MAX_STRIDE
+        self.word.get() | Self::MAX_STRIDE
     }
 
     pub(super) fn stride(self) -> u64 {
-        self.0.get() & Self::MAX_STRIDE
+        self.word.get() & Self::MAX_STRIDE
     }
 }
 
@@ -77,8 +85,8 @@ pub trait Counter {
         0.0
     }
 
-    /// Learns from a timed call of weight `n` that is about to leave, and `waited` seconds for the processor.
-    fn learn(&self, _: Start, _waited: f32, _n: u64, _: Ending, _: Private) {}
+    /// Learns from a timed call of weight `n` that is about to leave.
+    fn learn(&self, _: Start, _n: u64, _: Ending, _: Private) {}
 }
 
 /// Where one class of callers waits.

@@ -17,7 +17,6 @@ pub struct Guard<P: Deref<Target: Counter>> {
     ending: Ending,
     /// `None` unless an adaptive limit times this call.
     start: Option<Start>,
-    waited_seconds: f32,
 }
 
 impl<P: Deref<Target: Counter>> Guard<P> {
@@ -25,7 +24,7 @@ impl<P: Deref<Target: Counter>> Guard<P> {
     #[inline]
     pub(super) fn new(limiter: P, class: <P::Target as Counter>::Class, weight: u64) -> Self {
         let start = if weight > 0 { limiter.start(PRIVATE) } else { None };
-        Self { limiter, class, weight, ending: Ending::Success, start, waited_seconds: 0.0 }
+        Self { limiter, class, weight, ending: Ending::Success, start }
     }
 
     /// How much of the limit it holds.
@@ -56,8 +55,8 @@ impl<P: Deref<Target: Counter>> Guard<P> {
     /// call counts.
     #[allow(dead_code, reason = "only the layer tells")]
     pub(crate) fn resume(&mut self) {
-        if let (Some(start), 0.0) = (self.start, self.waited_seconds) {
-            self.waited_seconds = self.limiter.elapsed(start, PRIVATE).max(f32::MIN_POSITIVE);
+        if let Some(start @ Start { waited_seconds: 0.0, .. }) = &mut self.start {
+            start.waited_seconds = self.limiter.elapsed(*start, PRIVATE).max(f32::MIN_POSITIVE);
         }
     }
 
@@ -72,7 +71,7 @@ impl<P: Deref<Target: Counter>> Drop for Guard<P> {
     fn drop(&mut self) {
         // Before leaving, so that the wake-up there also covers a limit that this call has raised.
         if let Some(start) = self.start {
-            self.limiter.learn(start, self.waited_seconds, self.weight, self.ending, PRIVATE);
+            self.limiter.learn(start, self.weight, self.ending, PRIVATE);
         }
         if self.weight > 0 {
             self.limiter.remove(self.class, self.weight, self.ending, PRIVATE);

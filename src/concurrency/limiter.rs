@@ -224,9 +224,9 @@ impl Counter for ConcurrencyLimiter {
     }
 
     #[cold]
-    fn learn(&self, start: Start, waited: f32, n: u64, ending: Ending, _: Private) {
+    fn learn(&self, start: Start, n: u64, ending: Ending, _: Private) {
         if let Some(sampler) = &self.sampler {
-            sampler.end(&self.hot.word, &*self.options.clock, start, waited, n, ending);
+            sampler.end(&self.hot.word, &*self.options.clock, start, n, ending);
         }
     }
 }

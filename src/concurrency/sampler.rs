@@ -26,10 +26,11 @@ const PERIOD_CALLS: u64 = 1_024;
 /// The least stride of a calm server. It is prime, so that calls that take turns are all timed.
 const CALM_STRIDE: u64 = 17;
 
-#[derive(Default)]
 pub(super) struct Sampler {
     ceiling: AtomicU64,
     stride: AtomicU64,
+    /// How many timed calls have entered.
+    turns: AtomicU64,
     /// A copy of [`Controller::calm`], which calls read as they enter.
     calm: AtomicU64,
     /// One if a call has been refused since the controller last ran.
@@ -41,7 +42,6 @@ pub(super) struct Sampler {
     locked: Mutex<Locked>,
 }
 
-#[derive(Default)]
 struct Locked {
     controller: Controller,
     /// When the stride was chosen, and for how many calls those that have ended since stand.
@@ -55,9 +55,11 @@ impl Sampler {
     pub(super) fn new(least: u64, ceiling: u64, now_nanos: u64) -> Self {
         let controller = Controller::new(least, ceiling, seconds(now_nanos));
         let deadline = controller.deadline.to_bits().into();
-        let locked = Locked { controller, period_start_nanos: now_nanos, ..Locked::default() };
-        let (ceiling, locked) = (ceiling.into(), Mutex::new(locked));
-        Self { ceiling, stride: 1.into(), deadline, locked, ..Self::default() }
+        let locked =
+            Locked { controller, period_start_nanos: now_nanos, period_calls: 0, untold: 0 };
+        let (ceiling, stride, locked) = (ceiling.into(), 1.into(), Mutex::new(locked));
+        let (turns, calm, has_refused, has_priorities) = Default::default();
+        Self { ceiling, stride, turns, calm, has_refused, has_priorities, deadline, locked }
     }
 
     pub(super) fn ceiling(&self) -> u64 {
@@ -87,19 +89,11 @@ impl Sampler {
         let is_calm = word.load().in_flight() <= self.calm.load(Relaxed);
         let stride = self.stride.load(Relaxed).max(if is_calm { CALM_STRIDE } else { 1 });
         countdown.store(stride - 1, Relaxed);
-        Start::new(clock.now_nanos(), stride)
+        Start::new(clock.now_nanos(), stride, self.turns.fetch_add(1, Relaxed) as u32)
     }
 
     /// Tells the controller of a timed call that is about to leave.
-    pub(super) fn end(
-        &self,
-        word: &Word,
-        clock: &dyn Clock,
-        start: Start,
-        waited: f32,
-        n: u64,
-        ending: Ending,
-    ) {
+    pub(super) fn end(&self, word: &Word, clock: &dyn Clock, start: Start, n: u64, ending: Ending) {
         let Ok(mut locked) = self.locked.try_lock() else { return };
         let (now_nanos, stride) = (clock.now_nanos(), self.stride.load(Relaxed));
         // Calls that entered under a shorter stride are thinned out. They would outnumber the later ones,
@@ -109,17 +103,21 @@ impl Sampler {
             return;
         }
         let calls = std::mem::take(&mut locked.untold);
+        let turns = self.turns.load(Relaxed);
+        let followers = f64::from((turns as u32).wrapping_sub(start.turn));
         let call = Call {
+            turn: turns as f64 - followers,
+            followers,
             entered: seconds(start.nanos().min(now_nanos)),
             ended: seconds(now_nanos),
-            waited: waited.into(),
+            waited: start.waited_seconds.into(),
             ending,
             weight: n as f64,
             stride: calls as f64,
             in_flight: word.load().in_flight() as f64,
+            has_refused: self.has_refused.swap(0, Relaxed) == 1,
         };
-        let has_refused = self.has_refused.swap(0, Relaxed) == 1;
-        locked.controller.add(call, has_refused, self.has_priorities.load(Relaxed) == 1);
+        locked.controller.add(call, self.has_priorities.load(Relaxed) == 1);
         self.apply(&locked.controller, word);
 
         locked.period_calls += calls;

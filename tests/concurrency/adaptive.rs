@@ -218,15 +218,11 @@ fn a_least_limit_that_could_not_hold_is_an_error() {
 
 /// The goals are not met on every server: `benches/overload/results.md` has the misses of a larger survey.
 #[test]
-fn generated_overloads_meet_the_goals_but_for_three_on_four_workers() {
-    let known_misses = [83, 89, 114];
-    let servers = (0..).map(|seed| (seed, Generated::new(seed)));
+fn generated_overloads_meet_the_goals() {
     let is_quick = |server: &Generated| server.thinking.is_none() && server.settling_calls() < 12e3;
-    for (seed, server) in servers.filter(|(_, server)| is_quick(server)).take(30) {
+    for server in (0..).map(Generated::new).filter(is_quick).take(30) {
         let score = server.overload();
-        let is_close = score.served >= 0.95 && score.work >= 0.85 && score.latency <= 3.0;
-        let is_known = known_misses.contains(&seed) && is_close;
-        assert!(score.passes() || is_known, "{score:?}: {server:#?}");
+        assert!(score.passes(), "{score:?}: {server:#?}");
     }
 }
 

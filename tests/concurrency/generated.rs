@@ -119,6 +119,10 @@ impl Generated {
         self.thinking.map(|thinking| (thinking * in_service).ceil())
     }
 
+    pub fn slows_down(&self) -> bool {
+        self.slowdown.is_some()
+    }
+
     /// The calls of [`shed_when_healthy`](Self::shed_when_healthy), roughly.
     pub fn healthy_calls(&self) -> f64 {
         self.calls_per_second * f64::from(HEALTHY_SECONDS)
@@ -127,28 +131,36 @@ impl Generated {
     /// On a server that never queues: the most that had been shed at the end of any second, as a share of
     /// the calls until then.
     pub fn shed_when_healthy(&self) -> f64 {
+        self.serve(Mix::default(), |server| self.run_healthy(server, HEALTHY_SECONDS))
+    }
+
+    /// The same if this traffic takes the place of `former` at once, after so many seconds of that.
+    pub fn shed_when_following(&self, former: &Self, seconds: u32) -> f64 {
+        self.serve(Mix::default(), |server| {
+            former.run_healthy(server, seconds).max(self.run_healthy(server, HEALTHY_SECONDS))
+        })
+    }
+
+    fn run_healthy(&self, server: &mut Server<&ConcurrencyLimiter>, seconds: u32) -> f64 {
         let Self { service_seconds, calls_per_second: arrivals_per_second, .. } = *self;
         let usual =
             Conditions { workers: PLENTY, service_seconds, arrivals_per_second, slowdown: 0.0 };
-        self.serve(Mix { clients: self.clients(usual), ..self.mix.clone() }, |server| {
-            let (mut calls, mut shed, mut most) = (0.0, 0.0, 0.0);
-            for second in (0..HEALTHY_SECONDS).map(f64::from) {
-                let slowdown = self.slowdown.filter(|slowdown| second < slowdown.until_seconds);
-                let factor = slowdown.map_or(
-                    1.0,
-                    |Slowdown { factor, from_seconds, ramp_seconds, .. }| {
-                        1.0 + (factor - 1.0)
-                            * ((second - from_seconds.floor()) / ramp_seconds).clamp(0.0, 1.0)
-                    },
-                );
-                let measured = server
-                    .run(Conditions { service_seconds: factor * service_seconds, ..usual }, 1.0);
-                calls += measured.arrivals;
-                shed += measured.arrivals * (1.0 - measured.served);
-                most = f64::max(most, shed / calls);
-            }
-            most
-        })
+        server.mix = Mix { clients: self.clients(usual), ..self.mix.clone() };
+        let (mut calls, mut shed, mut most) = (0.0, 0.0, 0.0);
+        for second in (0..seconds).map(f64::from) {
+            let slowdown = self.slowdown.filter(|slowdown| second < slowdown.until_seconds);
+            let factor =
+                slowdown.map_or(1.0, |Slowdown { factor, from_seconds, ramp_seconds, .. }| {
+                    1.0 + (factor - 1.0)
+                        * ((second - from_seconds.floor()) / ramp_seconds).clamp(0.0, 1.0)
+                });
+            let measured =
+                server.run(Conditions { service_seconds: factor * service_seconds, ..usual }, 1.0);
+            calls += measured.arrivals;
+            shed += measured.arrivals * (1.0 - measured.served);
+            most = f64::max(most, shed / calls);
+        }
+        most
     }
 
     /// A pool of at least four workers that this traffic overloads, the mix that it gets, and how long each

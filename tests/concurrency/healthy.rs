@@ -46,7 +46,7 @@ fn calls_that_pile_up_are_not_taken_for_a_collapse() {
 /// The first calls to end are far quicker than those that follow, and must not set what is usual.
 #[test]
 fn a_cold_start_leaves_no_false_idea_of_the_usual_latency() {
-    for seed in [204_450, 303_674] {
+    for seed in [2_065, 204_450, 227_764, 229_726, 233_485, 236_970, 303_674, 362_286, 4_003_472] {
         assert_eq!(Generated::new(seed).shed_when_healthy(), 0.0, "{seed}");
     }
 }
@@ -65,6 +65,45 @@ fn a_cold_start_of_routes_that_differ_widely_sheds_nothing() {
             assert_eq!(server.run(at(1_000.0, 1.0), 6.0).served, 1.0, "{routes:?}");
         });
     }
+}
+
+/// Health checks come first, and then the real traffic, whose calls all take far longer.
+#[test]
+fn traffic_that_follows_a_few_quick_calls_sheds_nothing() {
+    for (checks, seconds) in [(4.0, 0.05), (10.0, 1.0), (40.0, 3.0), (400.0, 1.0)] {
+        on_every_shape(|server, _| {
+            server.run(at(1.0, 0.001), checks);
+            assert_eq!(server.run(at(200.0, seconds), 20.0).served, 1.0, "{checks}");
+        });
+    }
+}
+
+/// As after a deployment. Latency leaps, where a queue would make it climb.
+#[test]
+fn traffic_that_is_replaced_at_once_sheds_nothing() {
+    let servers = (0..).map(Generated::new).filter(|server| server.healthy_calls() < 20_000.0);
+    let servers: Vec<_> = servers.filter(|server| !server.slows_down()).take(41).collect();
+    for (pair, seconds) in servers.windows(2).zip([1, 3, 10, 100].into_iter().cycle()) {
+        assert_eq!(pair[1].shed_when_following(&pair[0], seconds), 0.0, "{pair:#?}");
+    }
+}
+
+#[test]
+fn calls_that_become_a_hundred_times_slower_at_once_shed_nothing() {
+    on_every_shape(|server, _| {
+        server.run(at(200.0, 0.02), 30.0);
+        assert_eq!(server.run(at(200.0, 2.0), 30.0).served, 1.0);
+    });
+}
+
+/// Each burst queues, but the queue is already draining by the time that it shows.
+#[test]
+fn bursts_that_a_pool_works_off_shed_nothing() {
+    on_every_shape(|server, _| {
+        server.mix.bursts = Some((400, 10.0));
+        let pool = Conditions { workers: 8, ..at(100.0, 0.02) };
+        assert_eq!(server.run(pool, 100.0).served, 1.0);
+    });
 }
 
 /// A timed call costs several times what another does.

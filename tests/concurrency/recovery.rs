@@ -136,9 +136,9 @@ fn an_overload_is_forgotten_soon_although_health_checks_go_on() {
 /// In the first, a few stalled downloads end together. In the second, a burst's queue is draining.
 #[test]
 fn a_spell_of_slow_calls_does_not_hide_the_overload_that_follows() {
-    for (seed, most_latency) in [(2_000_168, 2.0), (2_000_437, 12.0)] {
+    for seed in [2_000_168, 2_000_437] {
         let score = Generated::new(seed).overload();
-        assert!(score.latency < most_latency && score.serves_healthy_traffic(), "{score:?}");
+        assert!(score.passes(), "{score:?}");
     }
 }
 

@@ -1,204 +1,228 @@
-//! Keeps the queue of an overloaded server short.
+//! Keeps the queue of an overloaded server short, until nothing is refused any more.
 //!
-//! The *base* is the latency with no queue. What the quick calls take beyond it is their wait, and that
-//! times the throughput is the queue. Every step changes the limit by a share of the work that is being
-//! served, and never by a share of the limit, most of which may be streams.
+//! The server's [`Capacity`] and its [`Base`] say how many calls it serves at once. [`Steering`] keeps a
+//! few more than that in flight. The base can be seen only while there is no queue, and so:
 //!
-//! | step | limit | learns | when |
+//! | step | in flight | learns | when |
 //! |---|---|---|---|
-//! | `Test` | far below the backlog | whether there was a queue at all | first |
-//! | `Dive` | lower again | the base | while latency falls with the limit, or if throughput has fallen |
-//! | `Fill` | follows the queue | whether the overload is over | most of the time |
-//! | `Dip` | just below the queue | whether the base still holds | after [`FILLS`] fills |
+//! | `Test` | far less than the backlog | whether there was a queue at all | first |
+//! | `Probe` | less than the server can serve | the base | ever less often, or if the capacity has fallen |
+//! | `Fill` | a short queue | the capacity, and whether the overload is over | most of the time |
 
-use super::window::{Summary, Window};
+use super::base::Base;
+use super::capacity::Capacity;
+use super::steering::Steering;
+use super::window::{Call, Summary, Window};
 
-/// The queue to keep: this share of the work that is being served, and this share of the room that the
-/// gaps between arrivals leave, and this share of a call, or up to three times that if calls differ.
-const QUEUE: f64 = 0.27;
-const QUEUE_FOR_GAPS: f64 = 0.35;
-const QUEUE_CALLS: f64 = 0.4;
-/// A fill makes up this share of the queue's shortfall.
-const GAIN: f64 = 0.7;
-/// A shortfall that lasts adds this share of itself to the drift, which decays by this factor a fill.
-const DRIFT_GAIN: f64 = 0.33;
-const DRIFT_DECAY: f64 = 0.9;
-/// The shares of the work being served that the first test leaves, and that a dive and a dip take away.
-const TEST: f64 = 0.15;
-const DIVE: f64 = 0.5;
-const DIP: f64 = 0.14;
-/// The fills before the next dip, and those while the base is in doubt.
-const FILLS: u32 = 26;
-const FEW_FILLS: u32 = 3;
-/// A fill that keeps the server busy moves the capacity this share of the way to its throughput.
-const CAPACITY_GAIN: f64 = 0.15;
-/// Throughput below this share of the capacity is lost, and this much loss in all calls for a dive.
-const FULL_THROUGHPUT: f64 = 0.8;
-const MOST_LOST: f64 = 0.5;
-/// The overload is over after this long with a short queue, and refusals for under one call in a hundred.
+/// The queue to keep: this share of the calls being served, and so many calls. A mild overload leaves gaps
+/// between arrivals, and needs up to this many times the root of the calls being served as well.
+const QUEUE: f64 = 0.2;
+const QUEUE_CALLS: f64 = 1.22;
+const QUEUE_FOR_GAPS: f64 = 0.32;
+/// The share of the capacity that a probe leaves, less this much over the probes that have agreed so far.
+const PROBE: f64 = 0.88;
+const FIRST_PROBE: f64 = 0.39;
+/// The timed calls of a probe, and of one that follows two that agreed. Fewer do if calls are alike.
+const PROBE_CALLS: f64 = 30.0;
+const LATER_PROBE_CALLS: f64 = 64.0;
+/// A fill is this many times as long as the probe before it, times the square of the probes that agreed.
+const FILL: f64 = 5.0;
+const LONGEST_FILL: f64 = 70.0;
+/// A probe has left workers idle if it ends under this share of the capacity, and none if over this.
+const IDLE: f64 = 0.62;
+const SATURATED: f64 = 0.97;
+/// A queue of under this share of the one to keep is none.
+const SHORT: f64 = 0.35;
+/// A gap counts for no more than two round trips and this many calls' time. The rest is a pause.
+const PAUSE_CALLS: f64 = 4.0;
+/// The overload is over once the limit has had room for this long, and for this many calls' time.
 pub(super) const QUIET_SECONDS: f64 = 10.0;
+const QUIET_CALLS: f64 = 250.0;
+/// A time with refusals outweighs this much time with room, and a time with a long queue this much.
+const REFUSING: f64 = 1.5;
+const QUEUEING: f64 = 0.25;
+/// After room for this many calls' time, the throughput no longer shows the capacity.
+const SLACK_CALLS: f64 = 40.0;
 
 #[derive(Clone, Copy)]
 enum Step {
-    /// Has the throughput before the cut, if the evidence was a run of rises.
+    /// Has the latency before the cut, if the evidence was a queue.
     Test(Option<f64>),
-    /// Each has the limit to go back to.
-    Dive(f64),
-    Dip(f64),
-    /// Has the fills that are left.
-    Fill(u32),
+    Probe,
+    /// Has the calls that are left.
+    Fill(f64),
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Hold {
     step: Step,
-    /// The base, as [`Summary::quick`] and [`Summary::typical`].
-    quick: f64,
-    typical: f64,
-    /// The share of each call's weight that the limit grows by as it ends, to keep up with streams that open
-    /// and with returning capacity.
-    pub(super) drift: f64,
-    /// The recent throughput of the busy server.
-    capacity: f64,
-    /// The shares of it that the last fills lost although their queues seemed too long, in all.
-    lost: f64,
-    quiet_seconds: f64,
+    base: Base,
+    /// How many probes in a row have agreed on it.
+    probes: f64,
+    steering: Steering,
+    capacity: Capacity,
+    /// The time of this window without its pauses.
+    running: f64,
+    /// The recent means of [`Summary::weight`] and [`Summary::refusals`].
+    weight: f64,
+    refusals: f64,
+    /// For how much longer the limit has had room than not.
+    quiet: f64,
 }
 
 impl Hold {
-    /// Starts after failures, or at a ceiling that is too low to let a queue grow.
-    pub(super) fn new(Summary { quick, typical, throughput: capacity, .. }: Summary) -> Self {
-        let step = Step::Test(None);
-        Self { step, quick, typical, drift: 0.0, capacity, lost: 0.0, quiet_seconds: 0.0 }
+    /// Starts on a server that ends `capacity` calls of `weight` a second.
+    pub(super) fn new(capacity: f64, weight: f64, latency: Option<f64>) -> Self {
+        let (step, capacity) = (Step::Test(latency), Capacity::new(capacity));
+        let (base, probes, steering, running, quiet) = Default::default();
+        Self { step, base, probes, steering, capacity, running, weight, refusals: 0.5, quiet }
     }
 
-    /// Starts after a run of rises from `before` to `top`, and gives the limit.
-    pub(super) fn after_run(before: Summary, top: Summary) -> (Self, f64) {
-        let served = top.throughput * top.quick;
-        // What would be in flight at a latency of zero is streams.
-        let slope = (top.in_flight - before.in_flight) / (top.quick - before.quick).max(1e-9);
-        let streams = (before.in_flight - slope * before.quick).min(top.in_flight - served);
-        let step = Step::Test(Some(top.throughput));
-        (Self { step, ..Self::new(top) }, streams.max(0.0) + TEST * served)
+    pub(super) fn is_testing(&self) -> bool {
+        matches!(self.step, Step::Test(_))
     }
 
-    /// The more that latencies differ, the more calls a window needs. A busy server can spare more still.
-    /// One that the limit leaves idle takes long to end them, so there half as many will do.
+    pub(super) fn is_filling(&self) -> bool {
+        matches!(self.step, Step::Fill(_))
+    }
+
     pub(super) fn is_complete(&self, window: &Window, now: f64) -> bool {
-        let (timed, round_trips) = match self.step {
-            Step::Test(_) => (40.0, 0.4),
-            Step::Dive(_) | Step::Dip(_) => (40.0, 2.0),
-            Step::Fill(_) => (24.0, 2.0),
+        let mean = window.latency / window.timed as f64;
+        let round_trip = self.base.typical().min(mean);
+        let (timed, seconds) = match self.step {
+            // Where calls are only slower, few end under the cut, and they are enough to tell.
+            Step::Test(Some(latency)) if now - window.start > latency / 2.0 => (4.0, 0.0),
+            Step::Test(_) => (20.0, 0.4 * mean),
+            Step::Probe => {
+                (self.probe_calls() * (0.4 + self.base.variety()).min(1.0), 1.2 * round_trip)
+            }
+            Step::Fill(_) => (32.0, 2.0 * round_trip),
         };
-        let seconds = now - window.start;
-        let share = window.timed as f64 / (timed + 70.0 * self.variety());
-        let is_overdue = share * seconds * self.capacity >= 1.2 * window.work;
-        (share >= 1.0 || share >= 0.5 && is_overdue)
-            && seconds >= round_trips * self.typical
-            && (window.calls >= 256.0 || seconds >= 0.5)
+        window.timed as f64 >= timed && now - window.start >= seconds
     }
 
-    /// Takes in a window at `limit`, and gives the next limit, or `None` if none is needed.
-    pub(super) fn add(&mut self, here: Summary, limit: f64) -> Option<f64> {
+    /// Takes in a call that ended `gap` after the one before, and gives the weight by which it moves `limit`.
+    /// Until the last change has settled, it is only measured.
+    pub(super) fn steer(&mut self, call: Call, gap: f64, limit: f64, has_settled: bool) -> f64 {
+        let longest = 2.0 * self.base.typical() + PAUSE_CALLS * call.stride / self.capacity.rate;
+        let running = if self.is_testing() { gap } else { gap.min(longest) };
+        let company = self.steering.measure(call, running);
+        self.running = if has_settled { self.running + running } else { 0.0 };
+        if self.is_testing() {
+            return 0.0;
+        }
+        // Time at the limit counts for a little, or a ceiling that leaves no room would never end the hold.
+        let credit = if call.has_refused {
+            -REFUSING
+        } else if company >= self.steering.most {
+            -QUEUEING
+        } else if limit - call.in_flight > self.steering.wanted * self.weight {
+            1.0
+        } else {
+            0.1
+        };
+        self.quiet = (self.quiet + credit * gap).max(0.0);
+        if has_settled {
+            self.steering.steer(call, company, self.is_binding()) * self.weight
+        } else {
+            0.0
+        }
+    }
+
+    /// Takes in a window at `limit` with its sorted latencies, and gives the next limit, or `None` if none
+    /// is needed.
+    pub(super) fn add(&mut self, here: Summary, sorted: &[f32], limit: f64) -> Option<f64> {
+        let rate = here.calls / std::mem::take(&mut self.running).max(1e-6);
+        self.weight += 0.3 * (here.weight - self.weight);
+        let is_slow = |latency: f64| {
+            here.median > 0.7 * latency && f64::from(sorted[sorted.len() / 10]) > 0.4 * latency
+        };
         match self.step {
+            _ if self.quiet > QUIET_SECONDS.max(QUIET_CALLS / self.capacity.best) => None,
             // The cut cost throughput and did nothing for latency, so calls are only slower.
-            Step::Test(Some(throughput))
-                if here.quick > 0.8 * self.quick && here.throughput < 0.7 * throughput =>
-            {
+            Step::Test(Some(latency)) if is_slow(latency) && rate < IDLE * self.capacity.rate => {
                 None
             }
             Step::Test(None) if here.refusals == 0.0 => None,
-            // The cut left most workers idle, so this is the base, and they need the work back at once.
-            Step::Test(Some(throughput)) if here.throughput < 0.5 * throughput => {
-                (self.quick, self.typical) = (here.quick, here.typical);
-                self.step = Step::Fill(FEW_FILLS);
-                Some(limit + (throughput - here.throughput) * here.typical)
-            }
-            Step::Test(_) => Some(self.dive(here, limit)),
-            Step::Dive(from) | Step::Dip(from) => Some(self.after_cut(here, limit, from)),
-            Step::Fill(left) => self.after_fill(here, limit, left),
+            Step::Test(_) | Step::Probe => Some(self.after_probe(here, sorted, rate, limit)),
+            Step::Fill(left) => Some(self.after_fill(here, rate, left - here.calls, limit)),
         }
     }
 
-    /// From 0 if all calls take as long, to 1 if the quick ones take next to nothing.
-    fn variety(&self) -> f64 {
-        (1.0 - self.quick / self.typical).max(0.0)
+    fn probe_calls(&self) -> f64 {
+        if self.probes < 2.0 { PROBE_CALLS } else { LATER_PROBE_CALLS }
     }
 
-    fn dive(&mut self, here: Summary, limit: f64) -> f64 {
-        (self.quick, self.typical, self.lost) = (here.quick, here.typical, 0.0);
-        self.step = Step::Dive(limit);
-        without(DIVE * here.throughput * here.typical, here, limit)
+    fn is_binding(&self) -> bool {
+        self.quiet * self.capacity.best < SLACK_CALLS
     }
 
-    fn after_cut(&mut self, here: Summary, limit: f64, from: f64) -> f64 {
-        let (fall, is_dive) = (self.quick - here.quick, matches!(self.step, Step::Dive(_)));
-        let noise =
-            (0.14 * self.typical + 0.6 * (self.typical - self.quick)).min(0.35 * self.typical);
-        // A dip that was slower and kept the server busy may not have emptied the queue.
-        let is_busy =
-            here.throughput > FULL_THROUGHPUT * self.capacity && limit > 2.5 * here.weight;
-        if fall > noise || fall < -noise && !is_dive && is_busy {
-            return self.dive(here, limit);
+    fn after_probe(&mut self, here: Summary, sorted: &[f32], rate: f64, limit: f64) -> f64 {
+        let (sample, calls) = (Base::new(sorted), self.probe_calls());
+        let longest = self.steering.most / self.capacity.rate + here.median / 2.0;
+        // A base is not worth keeping if it is a test's, which sees too few slow calls, or is from before the
+        // capacity fell, or if a probe did not go under it.
+        let news = if self.probes == 0.0 || rate > SATURATED * self.capacity.rate {
+            (self.base, self.capacity.rate) = (sample, self.capacity.rate.max(rate));
+            Some(0.0)
+        } else {
+            self.base.add(sample, sorted.len(), longest)
+        };
+        self.probes =
+            if news.is_some() { f64::from(!self.is_testing()) } else { self.probes + 1.0 };
+        // A probe that was slower, or kept the server busy, may not have emptied the queue.
+        let is_unsure = news.is_some_and(|rise| rise > 0.0 || rate > IDLE * self.capacity.rate);
+        if news.is_some() {
+            self.steering.set_bound(&self.base, rate, self.queue(rate));
+            self.steering.company = self.steering.expected(&self.base, rate, 0.0);
         }
-        self.quick = self.quick.midpoint(here.quick);
-        self.typical = self.typical.midpoint(here.typical);
-        // A dip that was quicker and cost no work hints at a lower base.
-        let is_unsure = is_dive || fall > noise / 2.0 && here.throughput > 0.9 * self.capacity;
-        self.step = Step::Fill(if is_unsure { FEW_FILLS } else { FILLS });
-        limit.max(from + self.drift * here.throughput * here.seconds)
+        // Hardly more than one call at a time is as deep as a probe can go.
+        if is_unsure && rate * here.typical > 1.5 && limit > 2.5 * self.weight {
+            return limit.min(here.peak) + self.aim(Step::Probe, rate);
+        }
+        self.capacity.best = self.capacity.rate;
+        let fill = (FILL * self.probes.max(0.7).powi(2)).min(LONGEST_FILL);
+        limit + self.aim(Step::Fill(fill * here.calls.max(calls)), self.capacity.rate)
     }
 
-    fn after_fill(&mut self, here: Summary, limit: f64, left: u32) -> Option<f64> {
-        // Calls that have become far quicker need no dip to show it.
-        self.quick = self.quick.min(here.quick + 0.6 * here.typical);
-        self.typical = self.typical.min(2.0 * here.typical);
-        let queue = here.throughput * (here.quick - self.quick);
-        let served = here.throughput.max(self.capacity) * self.typical;
-        // Chance leaves gaps of a few times the root of the calls being served.
-        let gaps = (here.peak - here.in_flight).min(3.0 * (served * here.weight).sqrt());
-        let calls = QUEUE_CALLS * (1.0 + 2.0 * self.variety());
-        let wanted = QUEUE * served + QUEUE_FOR_GAPS * gaps + calls * here.weight;
-        let is_short = queue < 0.5 * wanted;
-        self.drift *= DRIFT_DECAY;
-
-        let quiet = here.seconds.min(2.0) * if is_short { 1.0 } else { 0.25 };
-        self.quiet_seconds = (self.quiet_seconds + quiet - 100.0 * here.refusals).max(0.0);
-        if self.quiet_seconds >= QUIET_SECONDS {
-            return None;
-        } else if here.refusals == 0.0 {
-            return Some(limit);
+    fn after_fill(&mut self, here: Summary, rate: f64, left: f64, limit: f64) -> f64 {
+        self.refusals += 0.2 * (here.refusals - self.refusals);
+        // Work of low priority stops a quarter short of the limit.
+        let limit = limit.min(1.35 * here.peak + 2.0 * self.steering.most * self.weight);
+        if !self.is_binding() {
+            return limit;
         }
-
-        // A long queue comes and goes by chance, and keeps the server busy. If throughput has fallen as
-        // well, it may be no queue, but calls that have become slower.
-        let loss = FULL_THROUGHPUT - here.throughput / self.capacity;
-        self.lost = if queue > wanted { (self.lost + loss).max(0.0) } else { self.lost / 2.0 };
-        if !is_short || here.throughput > self.capacity {
-            self.capacity += CAPACITY_GAIN * (here.throughput - self.capacity);
+        let wait = (here.median - self.base.median()) * self.capacity.rate;
+        self.capacity.add(here.calls, rate, wait > SHORT * self.queue(self.capacity.rate));
+        if self.capacity.has_fallen() {
+            self.probes = 0.0;
         }
-        if self.lost > MOST_LOST {
-            (self.capacity, self.drift) = (here.throughput, 0.0);
-            return Some(self.dive(here, limit));
-        }
-        // With a short queue, the workers that are idle are short of work as well.
-        let idle = (0.9 * self.capacity - here.throughput).max(0.0) * self.typical;
-        let shortfall = wanted - queue + if is_short { idle } else { 0.0 };
-        let lasting = if is_short { shortfall } else { shortfall.min(0.0) };
-        self.drift =
-            (self.drift + DRIFT_GAIN * lasting / (here.throughput * here.seconds)).max(0.0);
-        if left == 0 && !is_short {
-            self.step = Step::Dip(limit);
-            let lower = without(queue + DIP * served + here.weight / 2.0, here, limit);
-            return Some(lower.max(2.0 * here.weight));
-        }
-        self.step = Step::Fill(left - u32::from(!is_short));
-        Some(limit + (GAIN * shortfall).max(-0.5 * here.throughput * here.typical))
+        let is_due = self.capacity.has_fallen() || left < 0.0 && !self.capacity.is_rising();
+        let step = if is_due && here.refusals > 0.0 { Step::Probe } else { Step::Fill(left) };
+        limit + self.aim(step, self.capacity.rate)
     }
-}
 
-/// The limit under which `weight` less would be in flight. Lower priorities stop short of the limit.
-fn without(weight: f64, here: Summary, limit: f64) -> f64 {
-    let reserve = if here.refusals > 0.0 { (limit / here.peak).clamp(1.0, 1.4) } else { 1.0 };
-    reserve * (here.in_flight - weight).max(here.in_flight / 8.0)
+    /// The calls that should wait at a server that ends `rate` of them a second.
+    fn queue(&self, rate: f64) -> f64 {
+        let served = rate * self.base.typical();
+        QUEUE * served
+            + QUEUE_CALLS
+            + QUEUE_FOR_GAPS * (1.0 - self.refusals).max(0.0) * served.sqrt()
+    }
+
+    /// Goes on with `step` at such a server, and gives the weight by which the limit changes.
+    fn aim(&mut self, step: Step, rate: f64) -> f64 {
+        let (was_filling, queue, steering) = (self.is_filling(), self.queue(rate), self.steering);
+        self.step = step;
+        self.steering.set_bound(&self.base, rate, queue);
+        let depth = PROBE - FIRST_PROBE / self.probes.max(1.0);
+        let (rate, queue) = if self.is_filling() { (rate, queue) } else { (depth * rate, 0.0) };
+        self.steering.wanted = self.steering.expected(&self.base, rate, queue);
+        // Any other error is the steering's to correct.
+        let from = match (was_filling, self.is_filling()) {
+            (true, true) => steering.wanted,
+            (true, false) => steering.wanted.min(steering.company),
+            (false, _) => steering.company.min(steering.most),
+        };
+        self.steering.leap(from) * self.weight
+    }
 }

@@ -11,15 +11,19 @@
 //! | file | job |
 //! |---|---|
 //! | `window` | sums up a stretch of calls |
-//! | `onset` | looks for a queue, while the limit is the ceiling |
-//! | `hold` | keeps that queue short, until nothing is refused any more |
+//! | `onset`, `histogram` | look for a queue, while the limit is the ceiling |
+//! | `hold`, `base`, `capacity`, `steering` | keep that queue short, until nothing is refused any more |
 //! | `controller` | passes between the two, and answers failures and stalls |
 //!
 //! The constants were chosen in the simulation in `benches/overload`. Run it after changing one.
 
+mod base;
+mod capacity;
 mod controller;
+mod histogram;
 mod hold;
 mod onset;
+mod steering;
 mod window;
 
 pub(super) use controller::Controller;
