@@ -108,7 +108,9 @@ impl Controller {
         }
         self.recent.add(call, self.hold.is_some());
         match call.ending {
-            _ if self.recent.idle > self.patience().max(QUIET_SECONDS) => self.open(call.ended),
+            _ if self.recent.idle > QUIET_SECONDS && self.recent.idle > self.patience() => {
+                self.open(call.ended)
+            }
             _ if self.recent.overloads >= OVERLOADS && is_fresh => self.cut_for_overloads(call),
             Ending::Success if self.recent.is_down => self.open(call.ended),
             Ending::Success => self.add_success(call, is_fresh),
