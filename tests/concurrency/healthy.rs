@@ -78,6 +78,19 @@ fn traffic_that_follows_a_few_quick_calls_sheds_nothing() {
     }
 }
 
+#[test]
+fn calls_that_become_nine_times_slower_from_the_very_start_shed_nothing() {
+    for (per_second, seconds) in [(30.0, 0.5), (100.0, 0.2)] {
+        on_every_shape(|server, _| {
+            for step in 0..600 {
+                let factor = 1.0 + 8.0 * (f64::from(step) / 60.0).min(1.0);
+                let measured = server.run(at(per_second, factor * seconds), seconds / 10.0);
+                assert_eq!(measured.served, 1.0, "{per_second}: {step}");
+            }
+        });
+    }
+}
+
 /// As after a deployment. Latency leaps, where a queue would make it climb.
 #[test]
 fn traffic_that_is_replaced_at_once_sheds_nothing() {

@@ -156,6 +156,45 @@ fn small_bursts_are_all_served_again_after_an_overload() {
     }
 }
 
+/// Each clump is more than the lowered limit, and the server is idle between two of them.
+#[test]
+fn calls_that_come_in_clumps_are_all_served_again_after_an_overload() {
+    for (seed, shape) in (0..6).zip(SHAPES.into_iter().cycle()) {
+        let (limiter, clock) = adaptive();
+        let mut server = Server::new(&limiter, clock, shape, seed);
+        server.run(at(3.0, 16, 0.05), 20.0);
+        server.mix.bursts = Some((32, 0.3));
+        server.run(at(0.001, 16, 0.05), 40.0);
+        assert_eq!(server.run(at(0.001, 16, 0.05), 60.0).served, 1.0, "{seed}: {limiter:?}");
+    }
+}
+
+/// The former throughput times the new latency would be a limit far too high.
+#[test]
+fn an_overload_is_still_held_when_calls_become_twenty_times_slower() {
+    for (seed, shape) in (0..6).zip([Shape::Steady, Shape::Exponential].into_iter().cycle()) {
+        let (limiter, clock) = adaptive();
+        let mut server = Server::new(&limiter, clock, shape, seed);
+        server.run(at(2.0, 16, 0.01), 10.0);
+        assert_holds(&mut server, at(20.0, 16, 0.2));
+    }
+}
+
+#[test]
+fn a_large_pool_is_kept_busy_between_pauses_that_are_longer_than_its_calls() {
+    for shape in [Shape::Steady, Shape::Exponential] {
+        let (limiter, clock) = adaptive();
+        let (mut server, load) = (Server::new(&limiter, clock, shape, 12), at(2.0, 100, 0.2));
+        server.run(load, 30.0);
+        let round = |_| {
+            server.pause(load, 0.3);
+            server.run(load, 1.7).work
+        };
+        let work = (0..30).map(round).sum::<f64>() / 30.0;
+        assert!(work > 0.9, "{shape:?}: {work}");
+    }
+}
+
 #[test]
 fn streams_that_fill_a_lowered_limit_do_not_shut_everything_out() {
     let (limiter, clock) = adaptive();

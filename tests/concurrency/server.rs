@@ -240,6 +240,15 @@ impl<L: Admit> Server<L> {
         }
     }
 
+    /// The whole server stands still, as for a garbage collection, while calls go on arriving.
+    pub fn pause(&mut self, conditions: Conditions, seconds: f64) {
+        let later = |Reverse((time, place, event))| {
+            Reverse(((f64::from_bits(time) + seconds).to_bits(), place, event))
+        };
+        self.events = self.events.drain().map(later).collect();
+        self.run(Conditions { workers: 0, ..conditions }, seconds);
+    }
+
     fn next_arrival(&mut self, conditions: Conditions) -> f64 {
         self.now + Shape::Exponential.draw(&mut self.random) / conditions.arrivals_per_second
     }

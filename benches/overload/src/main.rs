@@ -18,6 +18,7 @@ mod peers;
 mod plot;
 #[path = "../../../tests/concurrency/scenarios.rs"]
 mod scenarios;
+#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/concurrency/server.rs"]
 mod server;
 mod survey;
@@ -43,7 +44,7 @@ struct Args {
     #[arg(long, default_value_t = 100_000)]
     most_settling: u64,
     /// The first of their seeds. The constants were chosen on seeds below the default
-    #[arg(long, default_value_t = 3_000_000)]
+    #[arg(long, default_value_t = 5_000_000)]
     first_seed: u32,
     /// Also write the plot to this SVG file
     #[arg(long)]

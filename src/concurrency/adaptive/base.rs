@@ -6,7 +6,7 @@ const QUANTILES: usize = 32;
 /// A sample is news if it differs by this many standard errors, and this share of the base as well.
 const ERRORS: f64 = 2.7;
 const DIFFERENCE: f64 = 0.045;
-/// How far the base moves to any other sample. What is left of a queue only ever adds to a sample, so a
+/// How far the base moves to a sample. What is left of a queue only ever adds to a sample, so a
 /// lower one counts for more.
 const FALL: f64 = 0.75;
 const CLIMB: f64 = 0.4;
@@ -37,23 +37,18 @@ impl Base {
         self.0.iter().map(|latency| of(f64::from(*latency))).sum::<f64>() / QUANTILES as f64
     }
 
-    /// Takes in a sample of so many `calls`. If it is news, it replaces the base, and this gives by how much
-    /// that has risen. Latencies count up to `longest`, so that slow routes add little noise.
-    pub(super) fn add(&mut self, sample: Self, calls: usize, longest: f64) -> Option<f64> {
+    /// Moves towards a sample of so many `calls`, and says whether that was too far off to be chance.
+    /// Latencies count up to `longest`, so that slow routes add little noise.
+    pub(super) fn add(&mut self, sample: Self, calls: usize, longest: f64) -> bool {
         let [(old, old_variance), (new, new_variance)] = [*self, sample].map(|base| {
             let mean = base.mean(|latency| latency.min(longest));
             (mean, base.mean(|latency| (latency.min(longest) - mean).powi(2)))
         });
         let error = ((old_variance / 2.0 + new_variance) / calls as f64).sqrt();
-        let is_news = (new - old).abs() > ERRORS * error + DIFFERENCE * old;
-        let share = match (is_news, new < old) {
-            (true, _) => 1.0,
-            (false, true) => FALL,
-            (false, false) => CLIMB,
-        };
+        let share = if new < old { FALL } else { CLIMB };
         for (own, other) in self.0.iter_mut().zip(sample.0) {
             *own += share as f32 * (other - *own);
         }
-        is_news.then_some(new - old)
+        (new - old).abs() > ERRORS * error + DIFFERENCE * old
     }
 }

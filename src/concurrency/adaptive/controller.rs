@@ -12,8 +12,9 @@ const OVERLOAD: u32 = 9;
 const OVERLOADS: u32 = 8 * OVERLOAD;
 /// A ceiling that refuses calls in this many more windows than not is taken for an overload.
 const FULL_WINDOWS: u32 = 32;
-/// The share of the backlog that the first cut leaves.
+/// The share of the backlog that the first cut leaves, and the calls that it leaves at least.
 const FIRST_CUT: f64 = 0.05;
+const CUT_CALLS: f64 = 4.0;
 
 pub(crate) struct Controller {
     least: u64,
@@ -207,7 +208,11 @@ impl Controller {
         let slope = (call.in_flight - in_flight) / (call.latency() - latency).max(1e-9);
         let streams = if latency > 0.0 { in_flight - slope * latency } else { f64::INFINITY };
         self.start_hold(Some(call.latency()));
-        self.move_to(streams.min(call.in_flight - served).max(0.0) + FIRST_CUT * served, call);
+        self.move_to(
+            streams.min(call.in_flight - served).max(0.0)
+                + (FIRST_CUT * served).max(CUT_CALLS * self.last.weight),
+            call,
+        );
     }
 
     /// A server that fails fast never fills the limit, so the cut starts from what it did hold.

@@ -34,7 +34,7 @@ const FLOOD: f64 = 4.0;
 /// Chance must explain the vanishing less than once in `e` to this power, over all the calls so far.
 const SURPRISE: f64 = 7.0;
 /// A server that starts in overload may slow down so much that it ends few more than this many calls.
-/// Among so few, latency that has grown by more than this factor has leapt.
+/// So less evidence will do if it is flooded, unless latency has leapt by over this factor.
 const FIRST_TURNS: f64 = 80.0;
 const FIRST_GROWTH: f64 = 10.0;
 
@@ -62,17 +62,20 @@ pub(super) struct Histogram {
     /// The turns from which calls are counted, and at which the counts last faded.
     since: f64,
     faded: f64,
+    /// When the first of them entered.
+    started: f64,
 }
 
 impl Histogram {
     pub(super) fn new(turn: f64) -> Self {
-        Self { bins: [Bin::default(); BINS], since: turn, faded: turn }
+        Self { bins: [Bin::default(); BINS], since: turn, faded: turn, started: f64::INFINITY }
     }
 
     pub(super) fn add(&mut self, call: Call, median: f64) {
         if call.turn >= self.since {
             let [latency, in_flight, median, stride] =
                 [call.latency(), call.in_flight, median, call.stride].map(|figure| figure as f32);
+            self.started = self.started.min(call.entered);
             let bin = &mut self.bins[bin_of(call.latency())];
             (bin.calls, bin.turn) = (bin.calls + 1.0, bin.turn.max(call.turn));
             (bin.sample, bin.stride) = (Sample { latency, in_flight, median }, stride);
@@ -95,7 +98,7 @@ impl Histogram {
         served: f64,
         are_giving_up: bool,
     ) -> Option<Sample> {
-        let is_first = call.turn < FIRST_TURNS;
+        let is_first = call.turn < FIRST_TURNS && call.entered - self.started < call.latency();
         let growth = if is_first || are_giving_up { LESS_GROWTH } else { GROWTH };
         let below = &self.bins[..=bin_of(call.latency())];
         MARGINS.into_iter().find_map(|margin| {
@@ -108,7 +111,10 @@ impl Histogram {
             // The first calls are too few to fill every rung, and clients that give up cut the climb short.
             let has_climbed = if is_first {
                 let growth = call.latency() / f64::from(before.sample.latency);
-                near > before.turn && middle.max(far) > before.turn && growth < FIRST_GROWTH
+                near > before.turn
+                    && middle.max(far) > before.turn
+                    && growth < FIRST_GROWTH
+                    && call.in_flight > FLOOD * served
             } else if are_giving_up {
                 [far, middle, near].is_sorted() && is_climbing(call, near, far)
             } else {
@@ -159,8 +165,9 @@ fn is_steady(call: Call, rungs: [f64; 5], before: Bin, served: f64) -> bool {
         || before.stride > 1.0 && far - before.turn < BRIEF * span;
     let is_recent = call.turn - before.turn < STEADY * span;
     // A server that slows with its queue climbs ever faster, and soon ends far fewer calls than arrive.
-    let is_flooded =
-        call.in_flight.min(call.followers * call.stride * call.weight) > FLOOD * served;
+    let is_flooded = call.in_flight.min(call.followers * call.stride * call.weight)
+        > FLOOD * served
+        && served > 32.0 * call.weight;
     far >= before.turn
         && is_paced
         && (is_whole && is_recent || is_flooded)

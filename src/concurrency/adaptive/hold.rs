@@ -10,14 +10,14 @@
 //! | `Fill` | a short queue | the capacity, and whether the overload is over | most of the time |
 
 use super::base::Base;
-use super::capacity::Capacity;
+use super::capacity::{Busy, Capacity};
 use super::steering::Steering;
 use super::window::{Call, Summary, Window};
 
 /// The queue to keep: this share of the calls being served, and so many calls. A mild overload leaves gaps
 /// between arrivals, and needs up to this many times the root of the calls being served as well.
 const QUEUE: f64 = 0.2;
-const QUEUE_CALLS: f64 = 1.22;
+const QUEUE_CALLS: f64 = 1.2;
 const QUEUE_FOR_GAPS: f64 = 0.32;
 /// The share of the capacity that a probe leaves, less this much over the probes that have agreed so far.
 const PROBE: f64 = 0.88;
@@ -33,8 +33,8 @@ const IDLE: f64 = 0.62;
 const SATURATED: f64 = 0.97;
 /// A queue of under this share of the one to keep is none.
 const SHORT: f64 = 0.35;
-/// A gap counts for no more than two round trips and this many calls' time. The rest is a pause.
-const PAUSE_CALLS: f64 = 4.0;
+/// After a slowdown, the server is taken to serve no more than this many times as many calls at once.
+const MORE_WORKERS: f64 = 2.0;
 /// The overload is over once the limit has had room for this long, and for this many calls' time.
 pub(super) const QUIET_SECONDS: f64 = 10.0;
 const QUIET_CALLS: f64 = 250.0;
@@ -60,8 +60,9 @@ pub(super) struct Hold {
     probes: f64,
     steering: Steering,
     capacity: Capacity,
-    /// The time of this window without its pauses.
-    running: f64,
+    /// The calls for which the limit had room as the last one ended, and the median of the last window.
+    room: f64,
+    median: f64,
     /// The recent means of [`Summary::weight`] and [`Summary::refusals`].
     weight: f64,
     refusals: f64,
@@ -73,8 +74,8 @@ impl Hold {
     /// Starts on a server that ends `capacity` calls of `weight` a second.
     pub(super) fn new(capacity: f64, weight: f64, latency: Option<f64>) -> Self {
         let (step, capacity) = (Step::Test(latency), Capacity::new(capacity));
-        let (base, probes, steering, running, quiet) = Default::default();
-        Self { step, base, probes, steering, capacity, running, weight, refusals: 0.5, quiet }
+        let (base, probes, steering, room, median, quiet) = Default::default();
+        Self { step, base, probes, steering, capacity, room, median, weight, refusals: 0.5, quiet }
     }
 
     pub(super) fn is_testing(&self) -> bool {
@@ -103,24 +104,35 @@ impl Hold {
     /// Takes in a call that ended `gap` after the one before, and gives the weight by which it moves `limit`.
     /// Until the last change has settled, it is only measured.
     pub(super) fn steer(&mut self, call: Call, gap: f64, limit: f64, has_settled: bool) -> f64 {
-        let longest = 2.0 * self.base.typical() + PAUSE_CALLS * call.stride / self.capacity.rate;
-        let running = if self.is_testing() { gap } else { gap.min(longest) };
+        let usual = self.base.typical().max(self.median);
+        let running =
+            if self.is_testing() { gap } else { self.capacity.without_pause(call, gap, usual) };
         let company = self.steering.measure(call, running);
-        self.running = if has_settled { self.running + running } else { 0.0 };
+        let Steering { wanted, most, .. } = self.steering;
+        let room = std::mem::replace(&mut self.room, (limit - call.in_flight) / self.weight);
+        // Where the limit had room, there may have been nothing to do until this call entered.
+        let has_room = self.is_filling() && room >= wanted / 2.0 + 2.0;
+        let idle = if has_room { (gap - call.latency()).max(0.0) } else { 0.0 };
+        if !has_settled {
+            self.capacity.busy = Busy::default();
+        } else if call.has_refused || !has_room {
+            self.capacity.busy.calls += call.stride;
+            self.capacity.busy.seconds += running.min(gap - idle);
+        }
         if self.is_testing() {
             return 0.0;
         }
         // Time at the limit counts for a little, or a ceiling that leaves no room would never end the hold.
         let credit = if call.has_refused {
             -REFUSING
-        } else if company >= self.steering.most {
+        } else if company >= most {
             -QUEUEING
-        } else if limit - call.in_flight > self.steering.wanted * self.weight {
+        } else if room > wanted {
             1.0
         } else {
             0.1
         };
-        self.quiet = (self.quiet + credit * gap).max(0.0);
+        self.quiet = (self.quiet + idle + credit * (gap - idle)).max(0.0);
         if has_settled {
             self.steering.steer(call, company, self.is_binding()) * self.weight
         } else {
@@ -131,8 +143,11 @@ impl Hold {
     /// Takes in a window at `limit` with its sorted latencies, and gives the next limit, or `None` if none
     /// is needed.
     pub(super) fn add(&mut self, here: Summary, sorted: &[f32], limit: f64) -> Option<f64> {
-        let rate = here.calls / std::mem::take(&mut self.running).max(1e-6);
-        self.weight += 0.3 * (here.weight - self.weight);
+        let busy = std::mem::take(&mut self.capacity.busy);
+        let rate = busy.rate();
+        self.median = here.median;
+        // A cut shuts heavy calls out at once, and the next must not be sized by them.
+        self.weight = here.weight.min(self.weight + 0.3 * (here.weight - self.weight));
         let is_slow = |latency: f64| {
             here.median > 0.7 * latency && f64::from(sorted[sorted.len() / 10]) > 0.4 * latency
         };
@@ -144,7 +159,7 @@ impl Hold {
             }
             Step::Test(None) if here.refusals == 0.0 => None,
             Step::Test(_) | Step::Probe => Some(self.after_probe(here, sorted, rate, limit)),
-            Step::Fill(left) => Some(self.after_fill(here, rate, left - here.calls, limit)),
+            Step::Fill(left) => Some(self.after_fill(here, busy, left - here.calls, limit)),
         }
     }
 
@@ -161,20 +176,19 @@ impl Hold {
         let longest = self.steering.most / self.capacity.rate + here.median / 2.0;
         // A base is not worth keeping if it is a test's, which sees too few slow calls, or is from before the
         // capacity fell, or if a probe did not go under it.
-        let news = if self.probes == 0.0 || rate > SATURATED * self.capacity.rate {
-            (self.base, self.capacity.rate) = (sample, self.capacity.rate.max(rate));
-            Some(0.0)
-        } else {
-            self.base.add(sample, sorted.len(), longest)
-        };
-        self.probes =
-            if news.is_some() { f64::from(!self.is_testing()) } else { self.probes + 1.0 };
-        // A probe that was slower, or kept the server busy, may not have emptied the queue.
-        let is_unsure = news.is_some_and(|rise| rise > 0.0 || rate > IDLE * self.capacity.rate);
-        if news.is_some() {
+        let served = self.capacity.best * self.base.typical();
+        let is_stale = self.probes == 0.0 || rate > SATURATED * self.capacity.rate;
+        let is_news = self.base.add(sample, sorted.len(), longest) || is_stale;
+        self.probes = if is_news { f64::from(!self.is_testing()) } else { self.probes + 1.0 };
+        if is_news {
+            let most =
+                if served > 0.0 { MORE_WORKERS * served / sample.typical() } else { f64::INFINITY };
+            (self.base, self.capacity.rate) = (sample, self.capacity.rate.min(most).max(rate));
             self.steering.set_bound(&self.base, rate, self.queue(rate));
             self.steering.company = self.steering.expected(&self.base, rate, 0.0);
         }
+        // A probe that kept the server busy may not have emptied the queue.
+        let is_unsure = is_news && rate > IDLE * self.capacity.rate;
         // Hardly more than one call at a time is as deep as a probe can go.
         if is_unsure && rate * here.typical > 1.5 && limit > 2.5 * self.weight {
             return limit.min(here.peak) + self.aim(Step::Probe, rate);
@@ -184,15 +198,15 @@ impl Hold {
         limit + self.aim(Step::Fill(fill * here.calls.max(calls)), self.capacity.rate)
     }
 
-    fn after_fill(&mut self, here: Summary, rate: f64, left: f64, limit: f64) -> f64 {
+    fn after_fill(&mut self, here: Summary, busy: Busy, left: f64, limit: f64) -> f64 {
         self.refusals += 0.2 * (here.refusals - self.refusals);
         // Work of low priority stops a quarter short of the limit.
         let limit = limit.min(1.35 * here.peak + 2.0 * self.steering.most * self.weight);
-        if !self.is_binding() {
+        if !self.is_binding() && here.refusals < 0.25 {
             return limit;
         }
         let wait = (here.median - self.base.median()) * self.capacity.rate;
-        self.capacity.add(here.calls, rate, wait > SHORT * self.queue(self.capacity.rate));
+        self.capacity.add(busy, wait > SHORT * self.queue(self.capacity.rate));
         if self.capacity.has_fallen() {
             self.probes = 0.0;
         }
