@@ -42,9 +42,10 @@ impl Capacity {
         Self { rate, best: rate, ..Self::default() }
     }
 
-    /// A `gap` is a pause as far as it has held up the call that ends it, or is twice the `usual` latency.
+    /// Calls that end in batches leave gaps of up to the `usual` latency. A longer `gap` is a pause, as far as
+    /// it has held up the call that ends it, or is twice that long.
     pub(super) fn without_pause(&self, call: Call, gap: f64, usual: f64) -> f64 {
-        let delay = (call.latency() - LATE * usual).max(0.0);
+        let delay = if gap > usual { (call.latency() - LATE * usual).max(0.0) } else { 0.0 };
         gap.min((gap - delay).clamp(0.0, 2.0 * usual) + GAP_CALLS * call.stride / self.rate)
     }
 

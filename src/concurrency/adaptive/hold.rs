@@ -25,6 +25,8 @@ const FIRST_PROBE: f64 = 0.39;
 /// The timed calls of a probe, and of one that follows two that agreed. Fewer do if calls are alike.
 const PROBE_CALLS: f64 = 30.0;
 const LATER_PROBE_CALLS: f64 = 64.0;
+/// A pool with more calls in flight than this has more.
+const LARGE_POOL: f64 = 100.0;
 /// A fill is this many times as long as the probe before it, times the square of the probes that agreed.
 const FILL: f64 = 5.0;
 const LONGEST_FILL: f64 = 70.0;
@@ -163,8 +165,10 @@ impl Hold {
         }
     }
 
+    /// A large pool keeps a smaller share of its calls queued, and so must know its base better.
     fn probe_calls(&self) -> f64 {
-        if self.probes < 2.0 { PROBE_CALLS } else { LATER_PROBE_CALLS }
+        let calls = if self.probes < 2.0 { PROBE_CALLS } else { LATER_PROBE_CALLS };
+        calls * (self.steering.most / LARGE_POOL).clamp(1.0, 3.0)
     }
 
     fn is_binding(&self) -> bool {
@@ -174,9 +178,9 @@ impl Hold {
     fn after_probe(&mut self, here: Summary, sorted: &[f32], rate: f64, limit: f64) -> f64 {
         let (sample, calls) = (Base::new(sorted), self.probe_calls());
         let longest = self.steering.most / self.capacity.rate + here.median / 2.0;
+        let served = self.capacity.best * self.base.typical();
         // A base is not worth keeping if it is a test's, which sees too few slow calls, or is from before the
         // capacity fell, or if a probe did not go under it.
-        let served = self.capacity.best * self.base.typical();
         let is_stale = self.probes == 0.0 || rate > SATURATED * self.capacity.rate;
         let is_news = self.base.add(sample, sorted.len(), longest) || is_stale;
         self.probes = if is_news { f64::from(!self.is_testing()) } else { self.probes + 1.0 };
