@@ -62,6 +62,8 @@ pub(super) struct Hold {
     probes: f64,
     steering: Steering,
     capacity: Capacity,
+    /// The most calls that were served at once in the last fill.
+    served: f64,
     /// The calls for which the limit had room as the last one ended, and the median of the last window.
     room: f64,
     median: f64,
@@ -77,7 +79,20 @@ impl Hold {
     pub(super) fn new(capacity: f64, weight: f64, latency: Option<f64>) -> Self {
         let (step, capacity) = (Step::Test(latency), Capacity::new(capacity));
         let (base, probes, steering, room, median, quiet) = Default::default();
-        Self { step, base, probes, steering, capacity, room, median, weight, refusals: 0.5, quiet }
+        let (served, refusals) = (f64::INFINITY, 0.5);
+        Self {
+            step,
+            base,
+            probes,
+            steering,
+            capacity,
+            served,
+            room,
+            median,
+            weight,
+            refusals,
+            quiet,
+        }
     }
 
     pub(super) fn is_testing(&self) -> bool {
@@ -178,15 +193,13 @@ impl Hold {
     fn after_probe(&mut self, here: Summary, sorted: &[f32], rate: f64, limit: f64) -> f64 {
         let (sample, calls) = (Base::new(sorted), self.probe_calls());
         let longest = self.steering.most / self.capacity.rate + here.median / 2.0;
-        let served = self.capacity.best * self.base.typical();
         // A base is not worth keeping if it is a test's, which sees too few slow calls, or is from before the
         // capacity fell, or if a probe did not go under it.
         let is_stale = self.probes == 0.0 || rate > SATURATED * self.capacity.rate;
         let is_news = self.base.add(sample, sorted.len(), longest) || is_stale;
         self.probes = if is_news { f64::from(!self.is_testing()) } else { self.probes + 1.0 };
         if is_news {
-            let most =
-                if served > 0.0 { MORE_WORKERS * served / sample.typical() } else { f64::INFINITY };
+            let most = MORE_WORKERS * self.served / sample.typical();
             (self.base, self.capacity.rate) = (sample, self.capacity.rate.min(most).max(rate));
             self.steering.set_bound(&self.base, rate, self.queue(rate));
             self.steering.company = self.steering.expected(&self.base, rate, 0.0);
@@ -203,6 +216,7 @@ impl Hold {
     }
 
     fn after_fill(&mut self, here: Summary, busy: Busy, left: f64, limit: f64) -> f64 {
+        self.served = self.capacity.best * self.base.typical();
         self.refusals += 0.2 * (here.refusals - self.refusals);
         // Work of low priority stops a quarter short of the limit.
         let limit = limit.min(1.35 * here.peak + 2.0 * self.steering.most * self.weight);
