@@ -121,6 +121,28 @@ fn an_overload_is_forgotten_after_a_long_pause() {
     }
 }
 
+/// What was learned is in other units than the calls that follow: a later time, or a greater weight.
+#[test]
+fn an_overload_is_forgotten_after_the_clock_steps_back_or_calls_become_lighter() {
+    for (weight, steps_back) in [(1, true), (10_000, false)] {
+        for tenths in 1..20 {
+            let (limiter, clock) = adaptive();
+            let mut server = Server::new(&limiter, clock.clone(), Shape::Even, tenths);
+            server.mix.routes[0].weight = weight;
+            let load = Conditions { workers: 4 * weight, ..at(3.0, 4, 0.01) };
+            server.run(Conditions { arrivals_per_second: 1.0, ..load }, 3_600.0);
+            server.run(load, tenths as f64 / 10.0);
+            if steps_back {
+                drop(server);
+                server = Server::new(&limiter, clock, Shape::Even, tenths);
+            }
+            server.mix.routes[0].weight = 1;
+            server.run(Conditions { workers: 20 * weight, ..at(0.6, 20, 0.1) }, 40.0);
+            assert_eq!(limiter.limit(), CEILING, "{weight}, {tenths}");
+        }
+    }
+}
+
 #[test]
 fn an_overload_is_forgotten_soon_although_health_checks_go_on() {
     for (seed, shape) in (0..6).zip(SHAPES.into_iter().cycle()) {

@@ -45,7 +45,7 @@ struct Recent {
     /// When the target last leapt, and when the call entered that made it do so.
     changed: f64,
     backlog_since: f64,
-    /// The weight that must pass under the new limit before a window starts: that of a round trip.
+    /// The calls that must pass under the new limit before a window starts: those of a round trip.
     unsettled: f64,
     full_windows: u32,
     overloads: u32,
@@ -109,12 +109,16 @@ impl Controller {
         }
         self.recent.add(call, self.hold.is_some());
         match call.ending {
+            // The clock has stepped back, and no window would end until it caught up.
+            _ if call.ended < self.window.start.max(self.recent.changed) - 1.0 => {
+                self.open(call.ended)
+            }
             _ if self.recent.idle > QUIET_SECONDS && self.recent.idle > self.patience() => {
                 self.open(call.ended)
             }
             _ if self.recent.overloads >= OVERLOADS && is_fresh => self.cut_for_overloads(call),
             Ending::Success if self.recent.is_down => self.open(call.ended),
-            Ending::Success => self.add_success(call, is_fresh),
+            Ending::Success => self.add_success(call, is_fresh, has_priorities),
             Ending::Failed if self.hold.is_none() => {
                 if let Some(before) = self.onset.add_failure(call, &self.last) {
                     self.cut_for_queue(before, call);
@@ -146,7 +150,7 @@ impl Controller {
         self.target = self.limit;
     }
 
-    fn add_success(&mut self, call: Call, is_fresh: bool) {
+    fn add_success(&mut self, call: Call, is_fresh: bool, has_priorities: bool) {
         let (now, recent) = (call.ended, &mut self.recent);
         let gap = (now - std::mem::replace(&mut recent.succeeded, now)).max(0.0);
         recent.has_succeeded = true;
@@ -160,10 +164,12 @@ impl Controller {
         }
         // The capacity counts only the calls that succeed, and so must a call's company.
         let call = Call { followers: (1.0 - recent.failures) * call.followers, ..call };
-        let change = hold.steer(call, gap, self.target, recent.unsettled <= 0.0);
+        // Work of low priority stops a quarter short of the limit.
+        let usable = self.target * if has_priorities { 0.75 } else { 1.0 };
+        let change = hold.steer(call, gap, usable, recent.unsettled <= 0.0);
         if recent.unsettled > 0.0 {
             if is_fresh && self.limit == self.target {
-                recent.unsettled -= call.weight * call.stride;
+                recent.unsettled -= call.stride;
             }
             self.window = Window::new(now);
             return;
@@ -241,7 +247,7 @@ impl Controller {
         (self.recent.changed, self.recent.backlog_since) = (call.ended, call.entered);
         let (throughput, backlog) = (self.throughput(), (call.in_flight - self.target).max(0.0));
         let served = throughput * self.last.typical;
-        self.recent.unsettled = served.min(self.target).max(call.weight);
+        self.recent.unsettled = (served.min(self.target) / self.last.weight.max(1.0)).max(1.0);
         let draining = if throughput > 0.0 { backlog / throughput } else { 0.0 };
         self.deadline = call.ended + 2.0 * draining + self.patience();
     }

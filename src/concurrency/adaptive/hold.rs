@@ -162,6 +162,7 @@ impl Hold {
     pub(super) fn add(&mut self, here: Summary, sorted: &[f32], limit: f64) -> Option<f64> {
         let busy = std::mem::take(&mut self.capacity.busy);
         let rate = busy.rate();
+        let best = self.capacity.best.max(here.calls / here.seconds);
         self.median = here.median;
         // A cut shuts heavy calls out at once, and the next must not be sized by them.
         self.weight = here.weight.min(self.weight + 0.3 * (here.weight - self.weight));
@@ -169,7 +170,7 @@ impl Hold {
             here.median > 0.7 * latency && f64::from(sorted[sorted.len() / 10]) > 0.4 * latency
         };
         match self.step {
-            _ if self.quiet > QUIET_SECONDS.max(QUIET_CALLS / self.capacity.best) => None,
+            _ if self.quiet > QUIET_SECONDS.max(QUIET_CALLS / best) => None,
             // The cut cost throughput and did nothing for latency, so calls are only slower.
             Step::Test(Some(latency)) if is_slow(latency) && rate < IDLE * self.capacity.rate => {
                 None
