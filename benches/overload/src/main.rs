@@ -38,7 +38,7 @@ struct Args {
     #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u64).range(10_000..))]
     most_calls: u64,
     /// How many servers to generate
-    #[arg(long, default_value_t = 700)]
+    #[arg(long, default_value_t = 800)]
     generated: u32,
     /// Leave out a generated overload that takes more calls than this to settle
     #[arg(long, default_value_t = 100_000)]

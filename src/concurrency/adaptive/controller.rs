@@ -213,12 +213,10 @@ impl Controller {
         // What would be in flight at a latency of zero is streams.
         let slope = (call.in_flight - in_flight) / (call.latency() - latency).max(1e-9);
         let streams = if latency > 0.0 { in_flight - slope * latency } else { f64::INFINITY };
+        let streams = streams.min(call.in_flight - served).max(0.0);
+        let left = (FIRST_CUT * served).max(CUT_CALLS * self.last.weight);
         self.start_hold(Some(call.latency()));
-        self.move_to(
-            streams.min(call.in_flight - served).max(0.0)
-                + (FIRST_CUT * served).max(CUT_CALLS * self.last.weight),
-            call,
-        );
+        self.move_to(streams + left, call);
     }
 
     /// A server that fails fast never fills the limit, so the cut starts from what it did hold.

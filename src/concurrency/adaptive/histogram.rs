@@ -10,7 +10,7 @@
 //! | calls become slower and slower | the vanished latencies span less than [`GROWTH`] |
 //! | a burst | what is in flight falls while latency climbs |
 //!
-//! Time is counted in turns here, so that a pause in the traffic is no evidence.
+//! Time is counted in *turns*, which number the timed calls as they enter, so that a pause in the traffic is no evidence.
 
 use super::window::Call;
 
@@ -29,7 +29,7 @@ const PACE: f64 = 0.1;
 /// The whole climb takes no more than this many spans, and empty rungs no more than this share of one.
 const STEADY: f64 = 2.2;
 const BRIEF: f64 = 0.3;
-/// A server is flooded if this many times as many calls enter as end.
+/// A server is *flooded* if this many times as many calls enter as end.
 const FLOOD: f64 = 4.0;
 /// Chance must explain the vanishing less than once in `e` to this power, over all the calls so far.
 const SURPRISE: f64 = 7.0;
@@ -52,7 +52,7 @@ struct Bin {
     calls: f32,
     /// Of the last of them to enter.
     turn: f64,
-    /// Of the last of them to end.
+    /// Of the last of them to end, and for how many calls that stood.
     sample: Sample,
     stride: f32,
 }
@@ -165,9 +165,8 @@ fn is_steady(call: Call, rungs: [f64; 5], before: Bin, served: f64) -> bool {
         || before.stride > 1.0 && far - before.turn < BRIEF * span;
     let is_recent = call.turn - before.turn < STEADY * span;
     // A server that slows with its queue climbs ever faster, and soon ends far fewer calls than arrive.
-    let is_flooded = call.in_flight.min(call.followers * call.stride * call.weight)
-        > FLOOD * served
-        && served > 32.0 * call.weight;
+    let entered = call.in_flight.min(call.followers * call.stride * call.weight);
+    let is_flooded = entered > FLOOD * served && served > 32.0 * call.weight;
     far >= before.turn
         && is_paced
         && (is_whole && is_recent || is_flooded)

@@ -19,13 +19,13 @@ use super::window::{Call, Summary, Window};
 const QUEUE: f64 = 0.2;
 const QUEUE_CALLS: f64 = 1.2;
 const QUEUE_FOR_GAPS: f64 = 0.32;
-/// The share of the capacity that a probe leaves, less this much over the probes that have agreed so far.
+/// The share of the capacity that a probe leaves, less this share divided by the probes that have agreed so far.
 const PROBE: f64 = 0.88;
 const FIRST_PROBE: f64 = 0.39;
 /// The timed calls of a probe, and of one that follows two that agreed. Fewer do if calls are alike.
 const PROBE_CALLS: f64 = 30.0;
 const LATER_PROBE_CALLS: f64 = 64.0;
-/// A pool with more calls in flight than this has more.
+/// With more calls in flight than this, a probe has more in proportion.
 const LARGE_POOL: f64 = 100.0;
 /// A fill is this many times as long as the probe before it, times the square of the probes that agreed.
 const FILL: f64 = 5.0;
