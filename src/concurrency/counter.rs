@@ -17,15 +17,13 @@ pub enum Ending {
     Failed,
 }
 
-/// How a timed call started.
+/// How a timed call started. As two words it is passed in registers, which the untimed calls gain by too.
 #[derive(Clone, Copy, Debug)]
 pub struct Start {
-    /// When it entered, in one word whose lowest bits say how many calls it stands for.
+    /// When it entered, in a word whose lowest bits say how many calls it stands for.
     word: NonZeroU64,
-    /// Its place among the timed calls, in order of entry. It wraps.
-    pub(super) turn: u32,
-    /// How long it then waited for the processor, or zero. Only the layer measures that.
-    pub(super) waited_seconds: f32,
+    /// Its turn in the low half, and the bits of its wait in the high half.
+    turn_and_wait: u64,
 }
 
 impl Start {
@@ -33,7 +31,7 @@ impl Start {
 
     pub(super) fn new(nanos: u64, stride: u64, turn: u32) -> Option<Self> {
         let word = NonZeroU64::new(nanos & !Self::MAX_STRIDE | stride)?;
-        Some(Self { word, turn, waited_seconds: 0.0 })
+        Some(Self { word, turn_and_wait: turn.into() })
     }
 
     /// Rounded up, so that a call that entered just after a change never seems to be from before it.
@@ -43,6 +41,20 @@ impl Start {
 
     pub(super) fn stride(self) -> u64 {
         self.word.get() & Self::MAX_STRIDE
+    }
+
+    /// Its place among the timed calls, in order of entry. It wraps.
+    pub(super) fn turn(self) -> u32 {
+        self.turn_and_wait as u32
+    }
+
+    /// How long it then waited for the processor, or zero. Only the layer measures that.
+    pub(super) fn waited_seconds(self) -> f32 {
+        f32::from_bits((self.turn_and_wait >> 32) as u32)
+    }
+
+    pub(super) fn with_wait(self, seconds: f32) -> Self {
+        Self { turn_and_wait: u64::from(seconds.to_bits()) << 32 | u64::from(self.turn()), ..self }
     }
 }
 

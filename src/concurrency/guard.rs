@@ -13,7 +13,8 @@ use super::counter::{Counter, Ending, PRIVATE, Start};
 pub struct Guard<P: Deref<Target: Counter>> {
     limiter: P,
     class: <P::Target as Counter>::Class,
-    weight: u64,
+    /// No limit is higher, and the guard then fits in four words.
+    weight: u32,
     ending: Ending,
     /// `None` unless an adaptive limit times this call.
     start: Option<Start>,
@@ -24,12 +25,12 @@ impl<P: Deref<Target: Counter>> Guard<P> {
     #[inline]
     pub(super) fn new(limiter: P, class: <P::Target as Counter>::Class, weight: u64) -> Self {
         let start = if weight > 0 { limiter.start(PRIVATE) } else { None };
-        Self { limiter, class, weight, ending: Ending::Success, start }
+        Self { limiter, class, weight: weight as u32, ending: Ending::Success, start }
     }
 
     /// How much of the limit it holds.
     pub fn weight(&self) -> u64 {
-        self.weight
+        self.weight.into()
     }
 
     /// Leaves, and says that the work failed from overload, as with a timeout or a 503.
@@ -55,8 +56,9 @@ impl<P: Deref<Target: Counter>> Guard<P> {
     /// call counts.
     #[allow(dead_code, reason = "only the layer tells")]
     pub(crate) fn resume(&mut self) {
-        if let Some(start @ Start { waited_seconds: 0.0, .. }) = &mut self.start {
-            start.waited_seconds = self.limiter.elapsed(*start, PRIVATE).max(f32::MIN_POSITIVE);
+        if let Some(start) = self.start.filter(|start| start.waited_seconds() == 0.0) {
+            let seconds = self.limiter.elapsed(start, PRIVATE).max(f32::MIN_POSITIVE);
+            self.start = Some(start.with_wait(seconds));
         }
     }
 
@@ -71,10 +73,10 @@ impl<P: Deref<Target: Counter>> Drop for Guard<P> {
     fn drop(&mut self) {
         // Before leaving, so that the wake-up there also covers a limit that this call has raised.
         if let Some(start) = self.start {
-            self.limiter.learn(start, self.weight, self.ending, PRIVATE);
+            self.limiter.learn(start, self.weight(), self.ending, PRIVATE);
         }
         if self.weight > 0 {
-            self.limiter.remove(self.class, self.weight, self.ending, PRIVATE);
+            self.limiter.remove(self.class, self.weight(), self.ending, PRIVATE);
         }
     }
 }

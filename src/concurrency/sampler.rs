@@ -86,6 +86,12 @@ impl Sampler {
             countdown.store(left, Relaxed);
             return None;
         }
+        self.time(word, countdown, clock)
+    }
+
+    /// Apart, so that entering stays small enough to inline.
+    #[cold]
+    fn time(&self, word: &Word, countdown: &AtomicU64, clock: &dyn Clock) -> Option<Start> {
         let is_calm = word.load().in_flight() <= self.calm.load(Relaxed);
         let stride = self.stride.load(Relaxed).max(if is_calm { CALM_STRIDE } else { 1 });
         countdown.store(stride - 1, Relaxed);
@@ -104,13 +110,13 @@ impl Sampler {
         }
         let calls = std::mem::take(&mut locked.untold);
         let turns = self.turns.load(Relaxed);
-        let followers = f64::from((turns as u32).wrapping_sub(start.turn));
+        let followers = f64::from((turns as u32).wrapping_sub(start.turn()));
         let call = Call {
             turn: turns as f64 - followers,
             followers,
             entered: seconds(start.nanos().min(now_nanos)),
             ended: seconds(now_nanos),
-            waited: start.waited_seconds.into(),
+            waited: start.waited_seconds().into(),
             ending,
             weight: n as f64,
             stride: calls as f64,
