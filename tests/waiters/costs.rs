@@ -87,11 +87,21 @@ async fn keys_stop_locking_once_a_flood_of_waiters_has_gone() {
     for waiter in flood {
         waiter.await;
     }
-    sleep(secs(1)).await;
-    for _ in 0..9 {
-        others().await;
+    // Each needless lock reads the clock. A stripe is swept after one for each queue that it has, and two
+    // more. How many rounds that takes depends on the hashes.
+    let mut needless = 0;
+    loop {
+        sleep(secs(1)).await;
+        let cost = cost_of(others()).await;
+        if cost == before {
+            break;
+        }
+        needless += cost.readings - before.readings;
+        assert!(
+            cost.readings > before.readings && needless <= 3_000 + 2 * 32,
+            "{needless}: {cost:?}"
+        );
     }
-    assert_eq!(cost_of(others()).await, before);
 }
 
 #[tokio::test(start_paused = true)]
