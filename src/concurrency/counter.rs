@@ -17,7 +17,7 @@ pub enum Ending {
     Failed,
 }
 
-/// How a timed call started. As two words it is passed in registers, which the untimed calls gain by too.
+/// How a timed call started. It is two words, so that it is passed in registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Start {
     /// When it entered, in a word whose lowest bits say how many calls it stands for.
