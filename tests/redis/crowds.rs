@@ -237,8 +237,9 @@ async fn a_sleeping_waiter_outlasts_an_outage_and_is_served_by_redis() {
         sleep(ms(1_000) + trial.ms(500)).await;
         trial.check(!waiter.is_finished(), format!("{outage:?} ended the wait"))?;
         server.freeze(false);
+        // A request that timed out must run before the reset, or it takes the permit.
+        first_answer(&log).await;
         patient.reset("k").await.unwrap();
-        // A request that timed out can have taken the permit.
         let served = tokio::time::timeout(trial.ms(5_000), waiter).await;
         trial.check(served.is_ok(), "the waiter was not served")?;
         assert!(!served.unwrap().unwrap().unwrap().is_degraded());
