@@ -29,6 +29,8 @@ const PACE: f64 = 0.1;
 /// The whole climb takes no more than this many spans, and empty rungs no more than this share of one.
 const STEADY: f64 = 2.2;
 const BRIEF: f64 = 0.3;
+/// Chance alone can queue fewer calls than this at a small pool.
+pub(super) const BACKLOG_CALLS: f64 = 32.0;
 /// A server is *flooded* if this many times as many calls enter as end.
 const FLOOD: f64 = 4.0;
 /// Chance must explain the vanishing less than once in `e` to this power, over all the calls so far.
@@ -166,7 +168,7 @@ fn is_steady(call: Call, rungs: [f64; 5], before: Bin, served: f64) -> bool {
     let is_recent = call.turn - before.turn < STEADY * span;
     // A server that slows with its queue climbs ever faster, and soon ends far fewer calls than arrive.
     let entered = call.in_flight.min(call.followers * call.stride * call.weight);
-    let is_flooded = entered > FLOOD * served && served > 32.0 * call.weight;
+    let is_flooded = entered > FLOOD * served && served > BACKLOG_CALLS * call.weight;
     far >= before.turn
         && is_paced
         && (is_whole && is_recent || is_flooded)

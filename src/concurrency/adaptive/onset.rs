@@ -1,10 +1,8 @@
 //! Looks for a queue that keeps growing, or for a lasting one in front of the processor.
 
-use super::histogram::{Histogram, Sample};
+use super::histogram::{BACKLOG_CALLS, Histogram, Sample};
 use super::window::{Call, Summary, Window};
 
-/// Chance alone can queue fewer calls than this at a small pool.
-const BACKLOG_CALLS: f64 = 32.0;
 /// A calm server may have this many more calls in flight than it had.
 const CALM_CALLS: f64 = 3.0;
 /// The median must be this many times what it was, or the queue would only be a quick route's.
@@ -76,8 +74,10 @@ impl Onset {
     /// Takes in a call that failed. If a queue is now evident, gives a sample from before it.
     pub(super) fn add_failure(&mut self, call: Call, last: &Summary) -> Option<Sample> {
         self.given_up = self.given_up.saturating_add((call.latency() >= last.median).into());
-        let succeeded = Call { entered: call.ended - last.median, ..call };
-        self.before_queue(succeeded, last).filter(|_| self.given_up >= GIVEN_UP)
+        if self.given_up < GIVEN_UP {
+            return None;
+        }
+        self.before_queue(Call { entered: call.ended - last.median, ..call }, last)
     }
 
     /// The same for a call that succeeded, `gap` after the one before. A wait for the processor is measured,
